@@ -1,0 +1,22 @@
+"""Reads the text files that people hand in, however their editor saved them."""
+
+import codecs
+from pathlib import Path
+
+from dynapower.errors import DynaPowerError
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(most_bytes + 1)
+    except OSError as error:
+        raise DynaPowerError(f"cannot read {path}: {error.strerror}") from error
+    if len(raw) > most_bytes:
+        raise DynaPowerError(f"{path} is larger than the limit of {most_bytes // 10**6} MB")
+    is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return raw.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw[: error.start].count(b"\n") + 1
+        raise DynaPowerError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8") from error
