@@ -1,0 +1,1 @@
+"""What a job's kernels did: their identity, the probe's wire format and its socket."""

@@ -1,0 +1,109 @@
+"""The probe's wire format, as in daemon/probe/wire.h. Nothing in a message is trusted."""
+
+import struct
+import uuid
+from typing import NamedTuple
+
+from dynapower.kernels.mix import Kernel, Usage
+
+MAGIC, VERSION = 0x52575044, 1
+MOST_BYTES, MOST_ROWS, MOST_NAMES, MOST_NAME_BYTES = 65536, 2048, 4096, 512
+NAMES, BATCH, STOOD_DOWN = 1, 2, 3
+REASONS = {
+    1: "the program brings no libcupti, and none could be loaded safely",
+    2: "its version of CUPTI is unknown",
+    3: "a profiler or debugger is using CUPTI",
+    4: "CUPTI refused to trace",
+}
+
+_HEADER = struct.Struct("=IHH")
+_BATCH = struct.Struct("=16sQQII")
+_ROW = struct.Struct("=IIIIQ")
+_STOOD_DOWN = struct.Struct("=I36s")
+
+
+class WireError(Exception):
+    pass
+
+
+class Batch(NamedTuple):
+    """Times are seconds since 1970. With records lost, `usage` falls short of what ran."""
+
+    gpu_uuid: str
+    start_s: float
+    end_s: float
+    usage: Usage
+    lost: int = 0
+
+
+class StoodDown(NamedTuple):
+    job_id: str
+    reason: str
+
+
+class Decoder:
+    """One for each connection, since a name is sent once and then known by its number."""
+
+    def __init__(self) -> None:
+        self._names: list[str] = []
+
+    def decode(self, message: bytes) -> Batch | StoodDown | None:
+        if not _HEADER.size <= len(message) <= MOST_BYTES:
+            raise WireError(f"a message of {len(message)} bytes")
+        magic, version, kind = _HEADER.unpack_from(message)
+        if (magic, version) != (MAGIC, VERSION):
+            raise WireError(f"not wire format {VERSION}")
+        body = message[_HEADER.size :]
+        if kind == BATCH:
+            return self._batch(body)
+        if kind == NAMES:
+            self._add_names(body)
+        elif kind == STOOD_DOWN and len(body) == _STOOD_DOWN.size:
+            reason, job = _STOOD_DOWN.unpack(body)
+            job_id = job.partition(b"\0")[0].decode(errors="replace")
+            return StoodDown(job_id, REASONS.get(reason, f"reason {reason}"))
+        # A newer probe may send kinds that this daemon can do without.
+        return None
+
+    def _add_names(self, body: bytes) -> None:
+        *names, rest = body.split(b"\0", MOST_NAMES - len(self._names))
+        if rest or any(len(name) >= MOST_NAME_BYTES for name in names):
+            raise WireError("too many names, or one that is too long or unfinished")
+        self._names += [name.decode(errors="replace") for name in names]
+
+    def _batch(self, body: bytes) -> Batch:
+        if len(body) < _BATCH.size:
+            raise WireError("a batch with no header")
+        gpu, start_ns, end_ns, lost, rows = _BATCH.unpack_from(body)
+        if rows > MOST_ROWS or len(body) != _BATCH.size + rows * _ROW.size or end_ns < start_ns:
+            raise WireError("a batch that contradicts its header")
+        usage: Usage = {}
+        for name, blocks, threads, launches, busy_ns in _ROW.iter_unpack(body[_BATCH.size :]):
+            if name >= len(self._names) or not launches:
+                raise WireError("a row with an unknown name or no launches")
+            kernel = Kernel(self._names[name], blocks, threads)
+            before = usage.get(kernel, (0, 0.0))
+            usage[kernel] = (before[0] + launches, before[1] + max(busy_ns, 1) / 1e9)
+        return Batch(f"GPU-{uuid.UUID(bytes=gpu)}", start_ns / 1e9, end_ns / 1e9, usage, lost)
+
+
+class Encoder:
+    """What the probe does, for the simulated node."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+
+    def encode(self, batch: Batch) -> list[bytes]:
+        new = [n for n in dict.fromkeys(k.name for k in batch.usage) if n not in self._numbers]
+        messages = [_HEADER.pack(MAGIC, VERSION, NAMES) + name.encode() + b"\0" for name in new]
+        for name in new:
+            self._numbers[name] = len(self._numbers)
+        rows = [
+            _ROW.pack(self._numbers[name], blocks, threads, round(launches), round(busy_s * 1e9))
+            for (name, blocks, threads), (launches, busy_s) in batch.usage.items()
+            if round(launches)
+        ]
+        gpu = uuid.UUID(batch.gpu_uuid.removeprefix("GPU-")).bytes
+        start_ns, end_ns = round(batch.start_s * 1e9), round(batch.end_s * 1e9)
+        head = _BATCH.pack(gpu, start_ns, end_ns, batch.lost, len(rows))
+        return [*messages, _HEADER.pack(MAGIC, VERSION, BATCH) + head + b"".join(rows)]

@@ -1,0 +1,164 @@
+#include "tally.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Both tables stay at most half full, so a search always ends. */
+#define KERNEL_SLOT_BITS 12
+#define KERNEL_SLOTS (1u << KERNEL_SLOT_BITS)
+#define NAME_SLOTS (2u * WIRE_MOST_NAMES)
+#define NO_NAME UINT32_MAX
+#define HASH_DIGITS 16
+
+_Static_assert(KERNEL_SLOTS == 2 * WIRE_MOST_ROWS, "a batch must hold every kernel");
+
+/* CUPTI gives all records of a kernel one name pointer, so the text need not be hashed. */
+struct kernel {
+    const char *cupti_name;
+    uint32_t device;
+    struct wire_row row;
+};
+
+struct window {
+    uint64_t first_start_ns, last_end_ns;
+    uint32_t lost;
+};
+
+static struct kernel kernels[KERNEL_SLOTS];
+static uint16_t used_slots[WIRE_MOST_ROWS];
+static uint32_t kernel_count;
+static struct window windows[TALLY_DEVICES];
+
+static char name_text[WIRE_MOST_NAMES * WIRE_MOST_NAME_BYTES];
+static size_t name_bytes;
+static uint32_t name_offsets[WIRE_MOST_NAMES];
+static uint32_t name_count;
+static struct {
+    uint64_t hash;
+    uint32_t number_plus_one;
+} name_slots[NAME_SLOTS];
+
+static uint32_t number_of(const char *name) {
+    uint64_t hash = 0xcbf29ce484222325u; /* FNV-1a */
+    size_t length = 0;
+    for (; name[length]; length++)
+        hash = (hash ^ (uint8_t)name[length]) * 0x100000001b3u;
+    size_t slot = hash % NAME_SLOTS;
+    for (; name_slots[slot].number_plus_one; slot = (slot + 1) % NAME_SLOTS)
+        if (name_slots[slot].hash == hash)
+            return name_slots[slot].number_plus_one - 1;
+    if (name_count == WIRE_MOST_NAMES)
+        return NO_NAME;
+
+    char *copy = name_text + name_bytes;
+    if (length < WIRE_MOST_NAME_BYTES - HASH_DIGITS - 1) {
+        memcpy(copy, name, length + 1);
+    } else {
+        /* Long template names often differ only at the end: the hash keeps them apart. */
+        size_t kept = WIRE_MOST_NAME_BYTES - HASH_DIGITS - 2;
+        memcpy(copy, name, kept);
+        snprintf(copy + kept, HASH_DIGITS + 2, "#%016" PRIx64, hash);
+        length = WIRE_MOST_NAME_BYTES - 1;
+    }
+    name_offsets[name_count] = (uint32_t)name_bytes;
+    name_bytes += length + 1;
+    name_slots[slot].hash = hash;
+    name_slots[slot].number_plus_one = ++name_count;
+    return name_count - 1;
+}
+
+static bool still_named(const struct kernel *kernel) {
+    const char *copy = name_text + name_offsets[kernel->row.name];
+    return strncmp(copy, kernel->cupti_name, WIRE_MOST_NAME_BYTES - HASH_DIGITS - 2) == 0;
+}
+
+static struct kernel *find(const struct tally_record *record) {
+    uint64_t key = (uintptr_t)record->name ^ (uint64_t)record->blocks << 32 ^
+                   (uint64_t)record->threads << 20 ^ record->device;
+    uint32_t slot = (uint32_t)((key ^ key >> 29) * 0x9e3779b97f4a7c15u >> (64 - KERNEL_SLOT_BITS));
+    struct kernel *kernel;
+    for (; (kernel = &kernels[slot])->cupti_name; slot = (slot + 1) % KERNEL_SLOTS) {
+        if (kernel->cupti_name != record->name || kernel->row.blocks != record->blocks ||
+            kernel->row.threads != record->threads || kernel->device != record->device)
+            continue;
+        /* An unloaded module's pointer may be reused. Once a batch is often enough to check. */
+        if (kernel->row.launches || still_named(kernel))
+            return kernel;
+        break;
+    }
+    if (!kernel->cupti_name && kernel_count == WIRE_MOST_ROWS)
+        return NULL;
+    uint32_t name = number_of(record->name);
+    if (name == NO_NAME)
+        return NULL;
+    if (!kernel->cupti_name)
+        used_slots[kernel_count++] = (uint16_t)slot;
+    *kernel = (struct kernel){
+        record->name, record->device, {name, record->blocks, record->threads, 0, 0}};
+    return kernel;
+}
+
+void tally_add(const struct tally_record *record) {
+    if (record->device >= TALLY_DEVICES)
+        return;
+    struct window *window = &windows[record->device];
+    bool is_timed = record->start_ns && record->end_ns >= record->start_ns;
+    struct kernel *kernel = is_timed && record->name ? find(record) : NULL;
+    if (!kernel) {
+        window->lost++;
+        return;
+    }
+    kernel->row.launches++;
+    kernel->row.busy_ns += record->end_ns - record->start_ns;
+    if (!window->first_start_ns || record->start_ns < window->first_start_ns)
+        window->first_start_ns = record->start_ns;
+    if (record->end_ns > window->last_end_ns)
+        window->last_end_ns = record->end_ns;
+}
+
+void tally_lose(void) {
+    for (uint32_t device = 0; device < TALLY_DEVICES; device++)
+        windows[device].lost++;
+}
+
+bool tally_take(uint32_t device, struct wire_batch *batch, struct wire_row *rows) {
+    struct window *window = &windows[device];
+    if (!window->last_end_ns)
+        return false;
+    batch->first_start_ns = window->first_start_ns;
+    batch->last_end_ns = window->last_end_ns;
+    batch->lost = window->lost;
+    batch->rows = 0;
+    for (uint32_t i = 0; i < kernel_count; i++) {
+        struct kernel *kernel = &kernels[used_slots[i]];
+        if (kernel->device == device && kernel->row.launches) {
+            rows[batch->rows++] = kernel->row;
+            kernel->row.launches = 0;
+            kernel->row.busy_ns = 0;
+        }
+    }
+    *window = (struct window){0, 0, 0};
+    return true;
+}
+
+const char *tally_names(size_t *bytes) {
+    *bytes = name_bytes;
+    return name_text;
+}
+
+bool tally_make_room(void) {
+    bool names_are_full = name_count == WIRE_MOST_NAMES;
+    if (names_are_full || kernel_count == WIRE_MOST_ROWS) {
+        memset(kernels, 0, sizeof kernels);
+        kernel_count = 0;
+        for (uint32_t device = 0; device < TALLY_DEVICES; device++)
+            windows[device].lost += windows[device].last_end_ns != 0;
+    }
+    if (names_are_full) {
+        memset(name_slots, 0, sizeof name_slots);
+        name_count = 0;
+        name_bytes = 0;
+    }
+    return names_are_full;
+}
