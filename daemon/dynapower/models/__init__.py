@@ -1,0 +1,1 @@
+"""How kernels and phases respond to a limit. No I/O."""

@@ -1,0 +1,51 @@
+"""What the model store holds for one GPU model."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from dynapower.kernels.mix import Kernel, Shares
+from dynapower.models.response import Response
+
+Source = Literal["imported", "learned"]
+
+
+@dataclass(frozen=True)
+class KernelModel:
+    """What carries over from one program to another."""
+
+    kernel: Kernel
+    # How its duration follows the SM clock: 1 in proportion, 0 not at all.
+    sensitivity: float
+    sensitivity_sd: float
+    # What the GPU draws while it runs unslowed.
+    draw_w: float
+    source: Source
+    observed_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class PhaseModel:
+    """A recurring mix of kernels, and what each limit does to it."""
+
+    name: str
+    shares: Shares
+    response: Response
+    source: Source
+    observed_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A phase and its kernels, ready for the store."""
+
+    phase: PhaseModel
+    kernels: tuple[KernelModel, ...]
+
+
+class Library(Protocol):
+    """Read access to one GPU model's entries. Both calls also find entries for any size."""
+
+    def kernels(self, wanted: Collection[Kernel]) -> dict[Kernel, KernelModel]: ...
+
+    def phases_with(self, wanted: Collection[Kernel]) -> list[PhaseModel]: ...

@@ -1,0 +1,88 @@
+"""Predicts how a mix of kernels will respond, from what the store knows."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from dynapower.kernels.mix import Kernel, Shares, overlap
+from dynapower.models.entries import KernelModel, Library, PhaseModel
+from dynapower.models.response import Point, Response
+
+# Mixes with this much kernel time in common are one phase.
+SAME_PHASE = 0.7
+# A prediction needs models for this share of the kernel time.
+ENOUGH_KNOWN = 0.7
+# Kernels beyond the heaviest this many are neither looked up nor stored.
+KERNELS_PER_PHASE = 200
+# The relative error of carrying a response from one mix to another.
+TRANSFER_ERROR = 0.3
+
+
+@dataclass(frozen=True)
+class Prediction:
+    response: Response
+    origin: str
+
+
+def heaviest(shares: Shares) -> dict[Kernel, float]:
+    return dict(sorted(shares.items(), key=lambda item: -item[1])[:KERNELS_PER_PHASE])
+
+
+def likeness(shares: Shares, phase: PhaseModel) -> float:
+    """Overlap with a stored phase, whose kernels may stand for any launch size."""
+    folded: dict[Kernel, float] = defaultdict(float)
+    for kernel, share in shares.items():
+        folded[kernel if kernel in phase.shares else kernel.any_size()] += share
+    return overlap(folded, phase.shares)
+
+
+def predict(shares: Shares, library: Library) -> Prediction | None:
+    """A stored phase if one is alike, else a blend of the kernels' models, else nothing."""
+    shares = heaviest(shares)
+    related = [(likeness(shares, phase), phase) for phase in library.phases_with(shares)]
+    alike = [(score, phase) for score, phase in related if score >= SAME_PHASE]
+    if alike:
+        # An administrator's sweep outranks what jobs, which anyone may submit, have taught.
+        _, phase = max(alike, key=lambda item: (item[1].source == "imported", item[0]))
+        return Prediction(phase.response, f"the {phase.source} phase {phase.name}")
+    usable = [(s, phase) for s, phase in related if s > 0 and phase.response.knob == "power"]
+    return _blend(shares, usable, library) if usable else None
+
+
+def _blend(
+    shares: Shares, related: list[tuple[float, PhaseModel]], library: Library
+) -> Prediction | None:
+    """Kernels give the mix's draw and sensitivity; their phases, the clock a limit leaves."""
+    models = library.kernels(shares)
+    known = sum(shares[kernel] for kernel in models)
+    if known < ENOUGH_KNOWN:
+        return None
+    draw_w = sum(shares[kernel] * model.draw_w for kernel, model in models.items()) / known
+    sensitivity = _sensitivity(shares, models)
+    limits = np.unique(np.concatenate([phase.response.settings for _, phase in related]))
+    slowdown, spread, power_w = np.zeros((3, len(limits)))
+    total = sum(score for score, _ in related)
+    for score, phase in related:
+        response, weight = phase.response, score / total
+        # A limit squeezes two mixes alike when it is the same fraction of what each draws.
+        equivalent = limits * response.draw_w / draw_w
+        theirs = _sensitivity(phase.shares, library.kernels(phase.shares))
+        scale = weight * sensitivity / theirs
+        slowdown += scale * response.slowdown(equivalent)
+        spread += scale * response.slowdown_sd(equivalent)
+        power_w += weight * response.power_w(equivalent) * draw_w / response.draw_w
+    slowdown = np.maximum(0, (1 + slowdown) / (1 + slowdown[-1]) - 1)
+    spread = np.hypot(spread, TRANSFER_ERROR * slowdown)
+    points = tuple(Point(*row) for row in np.array([limits, slowdown, spread, power_w]).T.tolist())
+    names = ", ".join(phase.name for _, phase in sorted(related, key=lambda item: -item[0])[:3])
+    return Prediction(Response(points), f"{len(models)} kernel model(s) from the phase(s) {names}")
+
+
+def _sensitivity(shares: Shares, models: dict[Kernel, KernelModel]) -> float:
+    # An unknown kernel is taken to follow the clock fully. The floor keeps ratios finite.
+    weighted = sum(
+        share * (models[kernel].sensitivity if kernel in models else 1.0)
+        for kernel, share in shares.items()
+    )
+    return max(weighted / sum(shares.values()), 0.02)
