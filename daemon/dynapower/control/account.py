@@ -1,0 +1,56 @@
+"""The job's slowdown account: time allowed against time lost."""
+
+import math
+from dataclasses import dataclass
+
+from dynapower.control.decision import Estimate
+
+# The estimated loss stays this many standard deviations inside the budget...
+USUAL_SIGMAS = 1.5
+# ...and this many inside the budget plus the grace, which is what the promise rests on.
+WORST_SIGMAS = 3.8
+GRACE_S, GRACE_SHARE = 3.0, 0.0025
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What a stretch of the job cost and saved. Tallies of separate stretches add up."""
+
+    seconds: float = 0.0
+    lost_s: float = 0.0
+    lost_variance: float = 0.0
+    # The most that can have been lost, going by the clock.
+    most_lost_s: float = 0.0
+    used_j: float = 0.0
+    unmanaged_j: float = 0.0
+    saved_variance: float = 0.0
+    blind_s: float = 0.0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*map(float.__add__, vars(self).values(), vars(other).values()))
+
+
+def credit_s(tally: Tally, probe_s: float, max_slowdown: float) -> float:
+    """The time that the job can still lose, were it to end now. Negative when in debt."""
+    sd = math.sqrt(tally.lost_variance)
+    grace_s = max(GRACE_S, GRACE_SHARE * tally.seconds)
+    margin_s = WORST_SIGMAS * sd - grace_s
+    margin_s = min(margin_s, tally.most_lost_s - tally.lost_s)
+    lost_s = tally.lost_s + probe_s + max(USUAL_SIGMAS * sd, margin_s)
+    return max_slowdown * (tally.seconds - lost_s) - lost_s
+
+
+def estimate(tally: Tally, probe_s: float) -> Estimate | None:
+    if tally.seconds <= 0:
+        return None
+    lost_s = max(tally.lost_s, 0.0) + probe_s
+    unmanaged_s = max(tally.seconds - lost_s, 0.05 * tally.seconds)
+    unmanaged_j = tally.unmanaged_j * max(1 - probe_s / tally.seconds, 0.05)
+    return Estimate(
+        saving=1 - tally.used_j / unmanaged_j if unmanaged_j else 0.0,
+        saving_margin=1.96 * math.sqrt(tally.saved_variance) / unmanaged_j if unmanaged_j else 0.0,
+        slowdown=lost_s / unmanaged_s,
+        slowdown_margin=1.96 * math.sqrt(tally.lost_variance) / unmanaged_s,
+        probe_slowdown=probe_s / unmanaged_s,
+        is_bound=tally.blind_s > tally.seconds / 2,
+    )

@@ -1,0 +1,88 @@
+"""Chooses a rung: spends the budget, across phases, where it saves most."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynapower.control.study import Study
+from dynapower.models.response import TIME_EXPONENT, Objective, Vector
+
+# A rung is tried if it may be some standard deviations better than it looks: this many, times
+# the log of the phase's age. The longer work runs, the more a better rung is worth.
+OPTIMISM = 0.2
+# How much harder than any rung tried so far a new one may squeeze, as a log ratio.
+LONGEST_STRIDE = 0.1
+# A limit must promise this share of the energy to be worth setting.
+LEAST_GAIN = 0.003
+# Clock ceilings are for work that draws less than this multiple of the lowest limit.
+LOW_DRAW = 1.25
+# What a second of run time may be worth, in seconds of the GPU's highest power.
+_PRICES = np.concatenate([[0.0], np.geomspace(0.02, 50, 63)])[:, None]
+
+
+@dataclass(frozen=True)
+class Goal:
+    max_slowdown: float
+    objective: Objective = "energy"
+    host_power_w: float = 0.0
+
+
+class Offer(NamedTuple):
+    """A phase's best rung, and its slowdown, at each price of time."""
+
+    rungs: NDArray[np.intp]
+    slowdowns: Vector
+    # What a second on that rung gains over one at full power, less the price of its slowdown.
+    gains: Vector
+
+
+def offer(study: Study, goal: Goal, affordable: float = np.inf) -> Offer:
+    """`affordable` is the highest slowdown that the account can pay for just now."""
+    ladder, beliefs = study.ladder, study.beliefs()
+    time, power = beliefs.likely_slowdown, beliefs.likely_power
+    draw_w, time_sd = study.draw_w or ladder.ceiling_w, time.sd
+    growth = np.maximum(time.mean, 0)
+    exponent = TIME_EXPONENT[goal.objective]
+    hope = OPTIMISM * math.log1p(study.seconds) * np.hypot(power.sd, exponent * time_sd)
+    power_w = draw_w * np.exp(power.mean) + goal.host_power_w
+    cost = power_w * np.exp(exponent * growth - hope + LEAST_GAIN)
+    cost[ladder.rest] = (draw_w + goal.host_power_w) * np.exp(exponent * growth[ladder.rest])
+    slowdowns = np.expm1(growth)
+    allowed = _within_reach(study, draw_w) & (slowdowns + time_sd <= affordable)
+    allowed[ladder.rest] = True
+    priced = np.where(allowed, cost, np.inf) + _PRICES * (ladder.ceiling_w * slowdowns)
+    rungs = priced.argmin(axis=1)
+    gains = (priced[:, ladder.rest] - priced.min(axis=1)) / ladder.ceiling_w
+    return Offer(rungs, slowdowns[rungs], gains)
+
+
+def price_of(step: int) -> float:
+    return float(_PRICES[step, 0])
+
+
+def clearing_price(offers: Sequence[tuple[float, Offer]], target: float) -> int:
+    """The lowest price at which the phases, weighted by their shares, stay within `target`."""
+    planned = sum((share * each.slowdowns for share, each in offers), np.zeros(len(_PRICES)))
+    within = planned <= target
+    return int(within.argmax()) if within.any() else len(_PRICES) - 1
+
+
+def _within_reach(study: Study, draw_w: float) -> NDArray[np.bool_]:
+    ladder, reach = study.ladder, study.priors.reach
+    tried = np.array(study.evidence.seconds) > 0
+    allowed = np.zeros(len(ladder), dtype=bool)
+    for on_knob, applies in (
+        (ladder.is_power, draw_w > ladder.floor_w),
+        (ladder.is_clock, draw_w < LOW_DRAW * ladder.floor_w),
+    ):
+        if applies and on_knob.any():
+            furthest = reach[on_knob & tried].max(initial=0.0)
+            # The very next rung is always in reach, however coarse the ladder.
+            following = reach[on_knob & (reach > furthest)].min(initial=np.inf)
+            near = reach <= max(furthest + LONGEST_STRIDE, following)
+            allowed |= on_knob & (near | study.remembered.covered if study.remembered else near)
+    return allowed

@@ -1,0 +1,107 @@
+"""Turns the account's credit into a rung for the phase that is running."""
+
+import math
+from typing import NamedTuple
+
+from dynapower.control import account, planner
+from dynapower.control.decision import Cause
+from dynapower.control.notebook import Notebook
+from dynapower.control.phases import Phase
+from dynapower.control.planner import Goal, Offer
+from dynapower.control.study import Study
+
+# Credit is spent over this share of the job's age, and no faster than this.
+SPEND_OVER, SPEND_OVER_S = 0.08, 12.0
+# Debt is repaid this many times as fast.
+REPAY_FASTER = 3.0
+# References last at least this many seconds times the root of a phase's age, in all.
+LEAST_REFERENCE = 1.0
+# They also serve the time that is still to come, so more are taken than the past alone repays.
+FORESIGHT = 1.3
+# What is lacking is made up over this share of the phase's age, within these shares of the time.
+CATCH_UP, LEAST_SHARE, MOST_SHARE = 0.3, 0.008, 0.3
+SMALLEST_GAIN = 0.01
+# Stands in for a budget with no bound.
+UNBOUNDED = 10.0
+
+
+class Plan(NamedTuple):
+    rung: int
+    cause: Cause
+    why: str
+    # The slowdown that the credit could pay for until the next plan takes hold.
+    affordable: float = 0.0
+    hold_s: float = 0.0
+
+
+class Spending:
+    def __init__(self, goal: Goal, notebook: Notebook) -> None:
+        self._goal, self._notebook = goal, notebook
+        self._budget = min(goal.max_slowdown, UNBOUNDED)
+        self._offers: dict[Phase, Offer] = {}
+        self._worth: dict[Phase, float] = {}
+
+    def reference_share(self, phase: Phase) -> float:
+        """The share of its time that a phase should now spend at full power.
+
+        A reference forgoes a second's gain. It shrinks the account's margin, which goes with the
+        inverse root of the references' length, and so frees time that has a price. The two
+        balance at the length `wanted_s`.
+        """
+        study = self._notebook.study(phase)
+        age_s = max(study.seconds, 1.0)
+        worth = self._worth.get(phase, 0.0) * account.WORST_SIGMAS * study.evidence.noise
+        wanted_s = max(LEAST_REFERENCE * math.sqrt(age_s), FORESIGHT * (worth * age_s) ** (2 / 3))
+        lacking_s = wanted_s - study.evidence.seconds[0]
+        return min(MOST_SHARE, max(LEAST_SHARE, lacking_s / (CATCH_UP * age_s)))
+
+    def plan(self, phase: Phase, rivals: list[Phase], probe_s: float, exposed_s: float) -> Plan:
+        """`rivals` are the phases that take turns with this one, and share the budget."""
+        study, tally = self._notebook.study(phase), self._notebook.tally()
+        credit_s = account.credit_s(tally, probe_s, self._budget)
+        income = self._budget - (1 + self._budget) * probe_s / max(tally.seconds, 1.0)
+        offer = self._offers[phase] = planner.offer(study, self._goal)
+        claims, round_s = self._claims(phase, rivals)
+        horizon_s = max(SPEND_OVER_S, SPEND_OVER * tally.seconds, exposed_s, round_s)
+        # A phase that costs more than the budget runs on what the others have put by.
+        target = income + credit_s / horizon_s * (1 if credit_s > 0 else REPAY_FASTER)
+        price = planner.clearing_price(claims, target)
+        worth = planner.price_of(price) / (2 * max(offer.gains[price], SMALLEST_GAIN))
+        before = self._worth.get(phase, worth)
+        self._worth[phase] = before + 0.2 * (min(worth, 2 * before + 5) - before)
+        affordable = income + max(credit_s, 0) / exposed_s
+        rung, likely = int(offer.rungs[price]), study.beliefs().likely_slowdown
+        if math.expm1(likely.mean[rung]) + likely.sd[rung] > affordable:
+            rung = int(planner.offer(study, self._goal, affordable).rungs[price])
+        if rung != study.ladder.rest:
+            return Plan(rung, "saving", _forecast(study, rung, self._goal), affordable)
+        if offer.rungs[0] == rung:
+            return Plan(rung, "no_gain", "no lower limit would save energy")
+        if income <= 0 < probe_s:
+            return Plan(rung, "budget", "tracing alone uses up the budget")
+        return Plan(rung, "budget", "the budget has no room for a lower limit yet")
+
+    def _claims(self, phase: Phase, rivals: list[Phase]) -> tuple[list[tuple[float, Offer]], float]:
+        """Each phase's share of the time with its offer, and the length of a round of them."""
+        studies = self._notebook.studies
+        self._worth = {each: worth for each, worth in self._worth.items() if each in studies}
+        self._offers = {each: offer for each, offer in self._offers.items() if each in studies}
+        phases = [phase, *(rival for rival in rivals if rival in self._offers)]
+        if len(phases) == 1:
+            return [(1.0, self._offers[phase])], 0.0
+        round_s = sum(each.visit_s for each in phases)
+        return [(each.visit_s / round_s, self._offers[each]) for each in phases], round_s
+
+
+def _forecast(study: Study, rung: int, goal: Goal) -> str:
+    beliefs = study.beliefs()
+    time, power = max(0.0, beliefs.likely_slowdown.mean[rung]), beliefs.likely_power.mean[rung]
+    if study.remembered:
+        origin = study.remembered.origin
+    else:
+        origin = "this job's kernels" if study.progress else "the SM clock"
+    budget = f" (budget {goal.max_slowdown:.1%})" if goal.max_slowdown < math.inf else ""
+    return (
+        f"about {max(0.0, -math.expm1(time + power)):.0%} less energy and "
+        f"{math.expm1(time):.1%} slower{budget}, going by {origin}"
+    )

@@ -1,0 +1,20 @@
+"""A controller that never changes its mind."""
+
+from dynapower.control.decision import Decision, Estimate, Observation
+from dynapower.models.entries import Lesson
+
+
+class Steady:
+    """Holds one decision: a fixed limit, or none. With no reference, it estimates nothing."""
+
+    def __init__(self, decision: Decision) -> None:
+        self.decision = decision
+
+    def step(self, seen: Observation) -> Decision:
+        return self.decision
+
+    def estimate(self) -> Estimate | None:
+        return None
+
+    def lessons(self) -> list[Lesson]:
+        return []
