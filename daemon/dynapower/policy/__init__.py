@@ -1,0 +1,1 @@
+"""The configuration file, and which policy a job gets."""

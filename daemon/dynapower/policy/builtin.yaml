@@ -1,0 +1,1 @@
+../../../policies/builtin.yaml

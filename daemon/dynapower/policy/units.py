@@ -1,0 +1,87 @@
+"""Quantities as people write them: 300W, 0.3 kW, 80%, 10 min, 2us."""
+
+import math
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from dynapower.errors import DynaPowerError
+from dynapower.text import printable
+
+_QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?) ?([^\d\s.,+-]*)", re.ASCII)
+_WATTS = {"": 1.0, "w": 1.0, "watt": 1.0, "watts": 1.0, "kw": 1e3}
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6, "ms": 1e-3, "s": 1.0}
+_SECONDS |= {"sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+
+
+class UnitError(DynaPowerError, ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A power limit: in watts, or as a share of the GPU's highest limit."""
+
+    amount: float
+    is_share: bool = False
+
+    def watts(self, highest_w: float) -> float:
+        return self.amount * highest_w if self.is_share else self.amount
+
+    def __str__(self) -> str:
+        return f"{self.amount * 100:g}%" if self.is_share else f"{self.amount:g}W"
+
+
+def parse_watts(value: object) -> float:
+    number, unit = _split(value, "a power such as 300W")
+    if unit not in _WATTS:
+        raise UnitError(f"{_shown(value)} is not a power. Write watts, such as 300W or 0.3kW")
+    return number * _WATTS[unit]
+
+
+def parse_limit(value: object) -> Limit:
+    number, unit = _split(value, "a limit such as 300W or 80%")
+    if unit == "%":
+        if not 0 < number <= 100:
+            raise UnitError(f"{_shown(value)} must be above 0% and at most 100%")
+        return Limit(number / 100, is_share=True)
+    watts = parse_watts(value)
+    if watts <= 1:
+        raise UnitError(f"{_shown(value)} is too low. Write watts (300W) or a share (80%)")
+    return Limit(watts)
+
+
+def parse_slowdown(value: object) -> float:
+    """A fraction. `unbounded` gives infinity."""
+    if isinstance(value, str) and value.strip().lower() == "unbounded":
+        return math.inf
+    number, unit = _split(value, "a slowdown such as 5%, or unbounded")
+    if unit == "" and number != 0:
+        raise UnitError(f"{_shown(value)} is ambiguous. Write it with a percent sign, such as 5%")
+    if unit not in ("", "%"):
+        raise UnitError(f"{_shown(value)} is not a slowdown. Write a share, such as 5%")
+    return number / 100
+
+
+def parse_seconds(value: object) -> float:
+    number, unit = _split(value, "a time such as 90s, 10min or 1h")
+    if unit not in _SECONDS and (unit or number):
+        raise UnitError(f"{_shown(value)} needs one of the units ns, us, ms, s, min, h or d")
+    return number * _SECONDS.get(unit, 1.0)
+
+
+def _split(value: object, wanted: str) -> tuple[float, str]:
+    found = None
+    if isinstance(value, str | int | float) and len(str(value)) < 40:
+        # NFKC turns pasted no-break spaces and full-width digits into plain ones.
+        text = " ".join(unicodedata.normalize("NFKC", str(value)).lower().split())
+        found = _QUANTITY.fullmatch(text)
+    if not found:
+        raise UnitError(f"{_shown(value)} is not {wanted}")
+    if float(found[1]) < 0:
+        raise UnitError(f"{_shown(value)} must not be negative")
+    return float(found[1]), found[2]
+
+
+def _shown(value: object) -> str:
+    return printable(repr(value), 60)

@@ -1,0 +1,1 @@
+"""What outlives the daemon: the model store and the restore journal."""
