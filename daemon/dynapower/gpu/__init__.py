@@ -1,0 +1,1 @@
+"""One small GPU interface, with NVML behind it in a child process."""

@@ -1,0 +1,59 @@
+"""What the rest of the product knows of a GPU."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from dynapower.errors import DynaPowerError
+
+
+class GpuError(DynaPowerError):
+    pass
+
+
+@dataclass(frozen=True)
+class GpuInfo:
+    """What does not change while the driver runs. Only the UUID is the GPU's identity."""
+
+    uuid: str
+    name: str
+    index: int
+    minor: int | None = None
+    pci_bus_id: str | None = None
+    min_limit_w: float | None = None
+    max_limit_w: float | None = None
+    default_limit_w: float | None = None
+    clocks_mhz: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Whatever the card or the driver lacks is None."""
+
+    power_w: float | None = None
+    # Since the driver was loaded.
+    energy_j: float | None = None
+    temperature_c: float | None = None
+    sm_clock_mhz: float | None = None
+    memory_clock_mhz: float | None = None
+    utilization: float | None = None
+    memory_utilization: float | None = None
+    throttle_reasons: tuple[str, ...] | None = None
+    # The limit that was asked for, and the one in force, which firmware may hold lower.
+    limit_w: float | None = None
+    enforced_limit_w: float | None = None
+    is_mig: bool = False
+
+
+class Gpu(Protocol):
+    """Every call ends within a deadline, or raises GpuError. One caller at a time."""
+
+    @property
+    def info(self) -> GpuInfo: ...
+
+    def read(self) -> Reading: ...
+
+    def set_limit(self, watts: float) -> None:
+        """Returns only once the new limit has been read back."""
+
+    def set_clock_ceiling(self, mhz: int | None) -> None:
+        """None lifts the ceiling. NVML cannot read one back."""
