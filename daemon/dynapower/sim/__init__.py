@@ -1,0 +1,1 @@
+"""Simulated GPUs and jobs, in virtual time."""
