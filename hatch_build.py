@@ -14,7 +14,7 @@ PROBE = "daemon/dynapower/libdynapower_probe.so"
 FLAGS = "-std=gnu11 -D_GNU_SOURCE -O2 -Wall -Wextra -fPIC -fvisibility=hidden -shared -pthread"
 
 
-class ProbeBuild(BuildHookInterface[Any, Any]):
+class ProbeBuild(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         header = next(f for f in files("nvidia-cuda-cupti") or () if f.name == "cupti.h")
         command = [
@@ -30,7 +30,9 @@ class ProbeBuild(BuildHookInterface[Any, Any]):
             subprocess.run(command, cwd=self.root, check=True)
         except FileNotFoundError as error:
             cure = "Install gcc, or name a compiler in CC"
-            raise SystemExit(f"The probe needs a C compiler: {command[0]} is missing. {cure}") from error
+            raise SystemExit(
+                f"The probe needs a C compiler: {command[0]} is missing. {cure}"
+            ) from error
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
         build_data.update(pure_python=False, tag=f"py3-none-{platform}")
         build_data["artifacts"].append(PROBE)

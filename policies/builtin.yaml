@@ -1,10 +1,10 @@
 # The policies that every site has. A site's own policy of the same name replaces one.
 policies:
   - name: "off"
-    description: Leave the job alone, and print nothing.
+    description: No tracing, no steering and no summary.
     mode: "off"
   - name: observe
-    description: Measure the job's energy, and change nothing.
+    description: Report the job's energy, and do not steer.
     mode: observe
   - name: performance
     description: Save what can be saved within 2% more run time.

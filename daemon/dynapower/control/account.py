@@ -43,14 +43,14 @@ def credit_s(tally: Tally, probe_s: float, max_slowdown: float) -> float:
 def estimate(tally: Tally, probe_s: float) -> Estimate | None:
     if tally.seconds <= 0:
         return None
-    lost_s = max(tally.lost_s, 0.0) + probe_s
-    unmanaged_s = max(tally.seconds - lost_s, 0.05 * tally.seconds)
     unmanaged_j = tally.unmanaged_j * max(1 - probe_s / tally.seconds, 0.05)
     return Estimate(
-        saving=1 - tally.used_j / unmanaged_j if unmanaged_j else 0.0,
-        saving_margin=1.96 * math.sqrt(tally.saved_variance) / unmanaged_j if unmanaged_j else 0.0,
-        slowdown=lost_s / unmanaged_s,
-        slowdown_margin=1.96 * math.sqrt(tally.lost_variance) / unmanaged_s,
-        probe_slowdown=probe_s / unmanaged_s,
-        is_bound=tally.blind_s > tally.seconds / 2,
+        tally.seconds,
+        unmanaged_j,
+        unmanaged_j - tally.used_j,
+        1.96 * math.sqrt(tally.saved_variance),
+        max(tally.lost_s, 0.0) + probe_s,
+        1.96 * math.sqrt(tally.lost_variance),
+        probe_s,
+        tally.blind_s,
     )

@@ -1,8 +1,8 @@
 """What every controller is told, and what it answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from dataclasses import astuple, dataclass
+from typing import Literal, NamedTuple, Protocol, Self
 
 from dynapower.kernels.mix import Mix
 from dynapower.models.entries import Lesson
@@ -18,6 +18,8 @@ Cause = Literal[
     "budget",
     "rollback",
     "saturated",
+    "ceiling",
+    "yielded",
     "fault",
 ]
 
@@ -43,16 +45,35 @@ class Decision(NamedTuple):
 
 @dataclass(frozen=True)
 class Estimate:
-    """A controller's own view of the job so far. Margins are half of a 95% interval."""
+    """A controller's own view of the `seconds` that it has steered so far.
 
-    saving: float
-    saving_margin: float
-    slowdown: float
-    slowdown_margin: float
-    # The part of the slowdown that is charged for tracing.
-    probe_slowdown: float = 0.0
-    # Without kernel records, the slowdown is a bound that the clock gives.
-    is_bound: bool = False
+    Margins are half of a 95% interval.
+    """
+
+    seconds: float
+    # What that work would have used unmanaged.
+    unmanaged_j: float
+    saved_j: float
+    saved_margin_j: float
+    lost_s: float
+    lost_margin_s: float
+    # The part of the lost time that is charged for tracing.
+    probe_s: float = 0.0
+    # The time without kernel records. What was lost in it is a bound that the clock gives.
+    blind_s: float = 0.0
+
+    @property
+    def saving(self) -> float:
+        return self.saved_j / self.unmanaged_j if self.unmanaged_j else 0.0
+
+    @property
+    def slowdown(self) -> float:
+        return self.lost_s / max(self.seconds - self.lost_s, 0.05 * self.seconds)
+
+    @classmethod
+    def in_turn(cls, parts: Sequence[Self]) -> Self | None:
+        """Stretches of one job, one after another."""
+        return cls(*map(sum, zip(*map(astuple, parts), strict=True))) if parts else None
 
 
 class Controller(Protocol):

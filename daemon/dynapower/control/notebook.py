@@ -50,7 +50,7 @@ class Notebook:
             elif study.seconds > STUDY_LASTS_S:
                 response = learned_response(study)
                 self._close(phase)
-                self._open(phase, response and Prediction(response, "earlier in this job"))
+                self._open(phase, Prediction(response, "earlier in this job") if response else None)
 
     def _open(self, phase: Phase, prediction: Prediction | None) -> Study:
         progress = None if phase is self.blind else Progress(len(self._ladder), self._judge)

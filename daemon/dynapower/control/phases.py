@@ -138,7 +138,7 @@ class PhaseTracker:
                 phase = self._review_iteration(phase, phase.rhythm, seen)
             self._is_whole = True
             seen.clear()
-        elif sum(min(m.end_s - m.start_s, 0.5) for m in seen) > 3 * phase.rhythm.period_s + 2:
+        elif sum(min(m.end_s - m.start_s, 0.5) for m in seen) > 3 * phase.period_s + 2:
             phase.rhythm = None  # kernels run on, but the marker has stopped
         seen.append(mix)
         return phase

@@ -54,4 +54,6 @@ class RhythmFinder:
         period_s = sum(gaps) / 3
         # Onsets are only known to the nearest batch.
         is_steady = max(gaps) - min(gaps) <= STEADY_WITHIN * period_s + 0.21
-        return Rhythm(kernel, period_s) if is_steady and SHORTEST_S <= period_s <= LONGEST_S else None
+        return (
+            Rhythm(kernel, period_s) if is_steady and SHORTEST_S <= period_s <= LONGEST_S else None
+        )

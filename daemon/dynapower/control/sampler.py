@@ -66,7 +66,9 @@ class Sampler:
                 continue
             run = self._run
             is_whole = mix.start_s >= self._read_s - 1e-6
-            if not (run and phase is run.phase and is_whole and mix.end_s <= run.span.clean_until_s):
+            if not (
+                run and phase is run.phase and is_whole and mix.end_s <= run.span.clean_until_s
+            ):
                 yield from self._end_run(is_at_boundary=starts)
                 span = self._settling.spans(self._read_s, mix.end_s)[0]
                 since_s = span.since_s if run and phase is run.phase else self._read_s
@@ -84,9 +86,9 @@ class Sampler:
     def _end_run(self, is_at_boundary: bool) -> Iterator[Sample | Stay]:
         yield from self._charge()
         run, mixes = self._run, self._open
-        if run and mixes and (is_at_boundary or not run.phase.rhythm):
-            if mixes[-1].end_s - mixes[0].start_s >= SHORTEST_SAMPLE_S:
-                yield self._cut(run)
+        is_long_enough = mixes and mixes[-1].end_s - mixes[0].start_s >= SHORTEST_SAMPLE_S
+        if run and is_long_enough and (is_at_boundary or not run.phase.rhythm):
+            yield self._cut(run)
         self._open = []
 
     def _charge(self) -> Iterator[Stay]:

@@ -11,7 +11,7 @@ from dynapower.control.planner import Goal, Offer
 from dynapower.control.study import Study
 
 # Credit is spent over this share of the job's age, and no faster than this.
-SPEND_OVER, SPEND_OVER_S = 0.08, 12.0
+SPEND_OVER, SPEND_OVER_S = 0.04, 12.0
 # Debt is repaid this many times as fast.
 REPAY_FASTER = 3.0
 # References last at least this many seconds times the root of a phase's age, in all.

@@ -1,4 +1,4 @@
-"""Real GPUs. NVML can hang or crash, so it runs in a child process and every call has a deadline."""
+"""Real GPUs. NVML can hang or crash, so it runs in a child process, with deadlines."""
 
 import contextlib
 import json
@@ -144,4 +144,6 @@ def _parse(raw: bytes) -> dict[str, Any]:
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+    return {
+        key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()
+    }

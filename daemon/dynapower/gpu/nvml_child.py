@@ -58,7 +58,9 @@ def _serve(index: int, parent: socket.socket, reported: threading.Barrier) -> No
     device = None
     try:
         device = NvmlDevice(index)
-        socket.send_fds(parent, [json.dumps({"gpu": asdict(device.info)}).encode()], [theirs.fileno()])
+        socket.send_fds(
+            parent, [json.dumps({"gpu": asdict(device.info)}).encode()], [theirs.fileno()]
+        )
     except nvml.NVMLError as error:
         _send(parent, {"warning": f"GPU {index} is left out: {_explain(error)}"})
     theirs.close()

@@ -35,7 +35,9 @@ _ABSENT = (
 class NvmlDevice:
     def __init__(self, index: int) -> None:
         self._handle = nvml.nvmlDeviceGetHandleByIndex(index)
-        low_mw, high_mw = self._ask(nvml.nvmlDeviceGetPowerManagementLimitConstraints) or (None,) * 2
+        low_mw, high_mw = (
+            self._ask(nvml.nvmlDeviceGetPowerManagementLimitConstraints) or (None,) * 2
+        )
         pci = self._ask(nvml.nvmlDeviceGetPciInfo)
         self.info = GpuInfo(
             uuid=nvml.nvmlDeviceGetUUID(self._handle),
@@ -84,7 +86,9 @@ class NvmlDevice:
         if mhz is None:
             nvml.nvmlDeviceResetGpuLockedClocks(self._handle)
         else:
-            nvml.nvmlDeviceSetGpuLockedClocks(self._handle, min(self.info.clocks_mhz, default=0), mhz)
+            nvml.nvmlDeviceSetGpuLockedClocks(
+                self._handle, min(self.info.clocks_mhz, default=0), mhz
+            )
 
     def _read_slow(self) -> Reading:
         rates = self._ask(nvml.nvmlDeviceGetUtilizationRates)

@@ -43,7 +43,9 @@ class Inbox:
         is_full = len(self._pending) >= MOST_WAITING
         end_s = sum(self._ends_s.values()) / len(self._ends_s)
         # Records come unordered: late ones wait for a batch that moves time on.
-        if not is_full and (self._heard_s.keys() - self._ends_s.keys() or end_s <= self._released_s):
+        if not is_full and (
+            self._heard_s.keys() - self._ends_s.keys() or end_s <= self._released_s
+        ):
             return
         start_s = self._released_s
         if start_s == -math.inf:

@@ -36,7 +36,13 @@ class Journal(Database):
                 limits_w = (None, None, *entry.our_limits_w)[-2:]
                 db.execute(
                     "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?)",
-                    (entry.uuid, boot_id(), entry.found_limit_w, *limits_w, entry.has_clock_ceiling),
+                    (
+                        entry.uuid,
+                        boot_id(),
+                        entry.found_limit_w,
+                        *limits_w,
+                        entry.has_clock_ceiling,
+                    ),
                 )
 
     def entries(self) -> dict[str, Entry]:

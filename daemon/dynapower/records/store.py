@@ -135,7 +135,14 @@ def _put_phase(db: sqlite3.Connection, gpu: str, phase: PhaseModel) -> None:
     response = phase.response
     added = db.execute(
         "INSERT OR IGNORE INTO phases VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-        (gpu, phase.name, response.knob, json.dumps(response.points), phase.source, phase.observed_s),
+        (
+            gpu,
+            phase.name,
+            response.knob,
+            json.dumps(response.points),
+            phase.source,
+            phase.observed_s,
+        ),
     )
     if added.rowcount:
         rows = [(added.lastrowid, *kernel, share) for kernel, share in phase.shares.items()]

@@ -70,6 +70,13 @@ class CurveJob:
         rows = zip(limits, time_s / time_s[-1] - 1, energy_j / time_s, strict=True)
         return Response(tuple(Point(float(w), float(s), 0.0, float(p)) for w, s, p in rows))
 
+    def best_limit(self, goal: Goal) -> Point:
+        """The oracle: the best single limit in hindsight."""
+        return self.at_fixed_limits.best(goal.max_slowdown, goal.objective, goal.host_power_w)
+
+    def oracle_saving(self, goal: Goal) -> float:
+        return self.at_fixed_limits.saving(self.best_limit(goal))
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -131,8 +138,7 @@ def _controller(
     if name == "depo":
         return Depo(floor_w, ceiling_w)
     if name == "oracle":
-        best = job.at_fixed_limits.best(goal.max_slowdown, goal.objective, goal.host_power_w)
-        return Steady(Decision(best.setting, "fixed", "The best limit in hindsight."))
+        return Steady(Decision(job.best_limit(goal).setting, "fixed", "The best in hindsight."))
     if name.startswith("static:"):
         limit_w = min(max(parse_watts(name.removeprefix("static:")), floor_w), ceiling_w)
         return Steady(Decision(limit_w, "fixed", "A fixed limit."))

@@ -91,7 +91,9 @@ def measured_physics(curve: Response, seed: str, top_w: float | None = None) -> 
     draw = random.Random(f"clock/{seed}")
     low_w, top_w = curve.points[0].setting, top_w or curve.points[-1].setting
     limits = np.union1d(np.linspace(low_w, top_w, 200), curve.settings[curve.settings < top_w])
-    factors = np.interp(limits, np.linspace(low_w, top_w, 5), [draw.uniform(1, 4) for _ in range(5)])
+    factors = np.interp(
+        limits, np.linspace(low_w, top_w, 5), [draw.uniform(1, 4) for _ in range(5)]
+    )
     time = 1 + curve.slowdown(limits)
     time /= time[-1]
     fall = factors * np.log(np.maximum(time, 1))

@@ -1,0 +1,21 @@
+"""The node's time: the wall clock's, so that nodes agree, but never stepping."""
+
+import time
+
+
+class Clock:
+    """`speed` is above 1 only where the GPUs are simulated."""
+
+    def __init__(self, speed: float = 1.0) -> None:
+        self.speed = speed
+        self._wall_s, self._monotonic_s = time.time(), time.monotonic()
+
+    def now(self) -> float:
+        return self._wall_s + (time.monotonic() - self._monotonic_s) * self.speed
+
+    def from_wall(self, wall_s: float) -> float:
+        """Converts a recent timestamp, such as CUPTI's, even if the wall clock has been set."""
+        return self.now() - (time.time() - wall_s) * self.speed
+
+    def to_wall(self, at_s: float) -> float:
+        return time.time() - (self.now() - at_s) / self.speed

@@ -1,0 +1,110 @@
+"""The only code that changes a GPU. Each change is journalled first, and can be undone."""
+
+import logging
+
+from dynapower.errors import DynaPowerError
+from dynapower.gpu.interface import Gpu, GpuError
+from dynapower.records.database import RecordsError
+from dynapower.records.journal import Entry, Journal
+
+log = logging.getLogger(__name__)
+
+
+def is_same(first_w: float | None, second_w: float | None) -> bool:
+    return first_w is not None and second_w is not None and abs(first_w - second_w) <= 0.5
+
+
+class Controls:
+    def __init__(self, gpu: Gpu, journal: Journal) -> None:
+        """Takes over what an earlier daemon left in the journal."""
+        self._gpu, self._journal = gpu, journal
+        self._entry = journal.entries().get(gpu.info.uuid, Entry(gpu.info.uuid))
+        self.clock_mhz: int | None = None
+        self.changes = 0
+
+    @property
+    def found_limit_w(self) -> float | None:
+        """The limit to put back, while it is changed."""
+        return self._entry.found_limit_w
+
+    @property
+    def has_changes(self) -> bool:
+        return self.found_limit_w is not None or self._entry.has_clock_ceiling
+
+    def set_limit(self, watts: float, current_w: float) -> None:
+        if is_same(watts, self.found_limit_w):
+            self._put_limit_back()
+            return
+        found_w = self.found_limit_w or current_w
+        self._promise(self._entry._replace(found_limit_w=found_w, our_limits_w=(current_w, watts)))
+        try:
+            self._gpu.set_limit(watts)
+        except GpuError:
+            # The driver may have set some other value. Whatever is there is ours to undo.
+            self._note(self._entry._replace(our_limits_w=()))
+            raise
+        self.changes += 1
+
+    def set_clock_ceiling(self, mhz: int | None) -> None:
+        if mhz is None:
+            self._lift_clock_ceiling()
+            return
+        if not self._entry.has_clock_ceiling:
+            self._promise(self._entry._replace(has_clock_ceiling=True))
+        self._gpu.set_clock_ceiling(mhz)
+        self.clock_mhz = mhz
+        self.changes += 1
+
+    def disown_limit(self) -> None:
+        """Someone else has set the limit, and theirs stays."""
+        if self.found_limit_w is not None:
+            self._note(self._entry._replace(found_limit_w=None, our_limits_w=()))
+
+    def restore(self) -> None:
+        """Tries every control, even if one fails. What fails stays in the journal."""
+        problems = []
+        for undo in (self._restore_limit, self._lift_clock_ceiling):
+            try:
+                undo()
+            except DynaPowerError as error:
+                problems.append(str(error))
+        if problems:
+            raise GpuError("; ".join(dict.fromkeys(problems)))
+
+    def _restore_limit(self) -> None:
+        if self.found_limit_w is None:
+            return
+        try:
+            current_w = self._gpu.read().limit_w
+        except GpuError:
+            current_w = None  # a broken sensor is no reason to leave the limit
+        ours_w = self._entry.our_limits_w
+        if current_w is None or not ours_w or any(is_same(current_w, w) for w in ours_w):
+            self._put_limit_back()
+        else:
+            self.disown_limit()
+
+    def _put_limit_back(self) -> None:
+        assert self.found_limit_w is not None
+        self._gpu.set_limit(self.found_limit_w)
+        self.changes += 1
+        self.disown_limit()
+
+    def _lift_clock_ceiling(self) -> None:
+        if self._entry.has_clock_ceiling:
+            self._gpu.set_clock_ceiling(None)
+            self.clock_mhz = None
+            self.changes += 1
+            self._note(self._entry._replace(has_clock_ceiling=False))
+
+    def _promise(self, entry: Entry) -> None:
+        self._journal.write(entry)
+        self._entry = entry
+
+    def _note(self, entry: Entry) -> None:
+        """For what has already happened, which a full disk must not hold up."""
+        self._entry = entry
+        try:
+            self._journal.write(entry)
+        except RecordsError as error:
+            log.error("%s", error)

@@ -1,0 +1,89 @@
+"""A job on this node, and its account so far."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from dynapower.node.steering import Terms
+from dynapower.node.tenancy import Stay
+from dynapower.policy.matching import JobFacts
+
+MOST_NOTICES = 8
+
+
+@dataclass
+class Job:
+    terms: Terms
+    facts: JobFacts
+    node_count: int = 1
+    uuids: list[str] = field(default_factory=list)
+    # The process of `dynapower run`, and when it started. A Slurm job has none.
+    process: tuple[int, int] | None = None
+    # What the job calls itself, once its first task has said.
+    work: str | None = None
+    is_traced: bool = False
+    notices: list[str] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        return self.terms.job_id
+
+    def tell(self, notice: str | None) -> None:
+        if notice and notice not in self.notices and len(self.notices) < MOST_NOTICES:
+            self.notices.append(notice)
+
+
+@dataclass(frozen=True)
+class Estimated:
+    """Fractions of the whole job, unmanaged. Margins are half of a 95% interval."""
+
+    saving: float
+    saving_margin: float
+    slowdown: float
+    slowdown_margin: float
+    probe_slowdown: float
+    # With no kernel records, the slowdown is a bound that the clock gives.
+    is_bound: bool
+
+
+@dataclass(frozen=True)
+class Account:
+    job: Job
+    stays: Mapping[str, Stay]
+
+    @property
+    def elapsed_s(self) -> float:
+        return max((stay.seconds for stay in self.stays.values()), default=0.0)
+
+    @property
+    def energy_j(self) -> float | None:
+        known = [stay.energy_j for stay in self.stays.values() if stay.energy_j is not None]
+        return sum(known) if known else None
+
+    @property
+    def launches(self) -> int:
+        return sum(stay.launches for stay in self.stays.values())
+
+    @property
+    def estimated(self) -> Estimated | None:
+        """Savings add up over GPUs. They wait for each other, so the slowest one sets the loss."""
+        parts = [stay.estimate for stay in self.stays.values() if stay.estimate]
+        if not parts or not self.energy_j:
+            return None
+        saved_j = sum(part.saved_j for part in parts)
+        unmanaged_j = max(self.energy_j + saved_j, 0.05 * self.energy_j)
+        worst = max(parts, key=lambda part: part.lost_s)
+        unmanaged_s = max(self.elapsed_s - worst.lost_s, 0.05 * self.elapsed_s)
+        return Estimated(
+            saved_j / unmanaged_j,
+            math.hypot(*(part.saved_margin_j for part in parts)) / unmanaged_j,
+            worst.lost_s / unmanaged_s,
+            worst.lost_margin_s / unmanaged_s,
+            worst.probe_s / unmanaged_s,
+            worst.blind_s > worst.seconds / 2 and not worst.probe_s,
+        )
+
+    @property
+    def cannot_afford_tracing(self) -> bool:
+        estimated, budgets = self.estimated, self.job.terms.policy.budgets
+        return bool(estimated and budgets and estimated.probe_slowdown > max(budgets))

@@ -1,0 +1,90 @@
+"""Builds the controller that a policy asks for, within what the GPU and the site allow."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dynapower.control.decision import Controller, Decision
+from dynapower.control.governor import Conditions, Governor
+from dynapower.control.planner import Goal
+from dynapower.control.stages import Stage, Staged
+from dynapower.control.steady import Steady
+from dynapower.gpu.interface import GpuInfo
+from dynapower.models.entries import Library
+from dynapower.models.ladder import Ladder
+from dynapower.policy.schema import Global, Policy, Rule
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a job runs under. A reload does not change them."""
+
+    job_id: str
+    uid: int
+    policy: Policy
+    site: Global
+    # Whether it has other GPUs, here or on other nodes.
+    has_peers: bool = False
+
+
+class Bounds(NamedTuple):
+    floor_w: float
+    # The lower of the limit found and the site's maximum. Slowdown is measured against it.
+    ceiling_w: float
+    found_w: float
+    highest_w: float
+
+    def clamp(self, watts: float) -> float:
+        return min(max(watts, self.floor_w), self.ceiling_w)
+
+
+def bounds_of(info: GpuInfo, found_w: float | None, site: Global) -> Bounds | None:
+    """None for a GPU whose limit cannot be changed."""
+    low_w, high_w = info.min_limit_w, info.max_limit_w
+    if found_w is None or low_w is None or high_w is None or not low_w <= found_w <= high_w:
+        return None
+    ceiling_w = min(found_w, max(low_w, site.max_power_limit.watts(high_w)))
+    floor_w = max(low_w, site.min_power_limit.watts(high_w) if site.min_power_limit else 0)
+    return Bounds(min(floor_w, ceiling_w), ceiling_w, found_w, high_w) if low_w < high_w else None
+
+
+def controller_for(
+    terms: Terms, info: GpuInfo, bounds: Bounds, library: Library, now_s: float
+) -> Controller:
+    policy, site = terms.policy, terms.site
+
+    def follow(rule: Rule) -> Controller:
+        if rule.power_limit:
+            return Steady(_fixed(rule.power_limit.watts(bounds.highest_w), bounds, policy))
+        if rule.max_slowdown is None:
+            return Steady(_unsteered(bounds, policy))
+        goal = Goal(rule.max_slowdown, policy.objective, site.host_power)
+        clocks_mhz = info.clocks_mhz if site.allow_clock_control else ()
+        ladder = Ladder(bounds.floor_w, bounds.ceiling_w, clocks_mhz, terms.has_peers)
+        spinning = (*Conditions.spinning, *site.spinning_kernels)
+        conditions = Conditions(
+            terms.job_id, site.probe_cost, spinning=spinning, judge=policy.progress
+        )
+        return Governor(now_s, goal, ladder, conditions, library)
+
+    if not policy.phases:
+        return follow(policy)
+    stages = [Stage(phase.name, follow(phase), phase.kernels) for phase in policy.phases]
+    return Staged(now_s, stages, follow(policy))
+
+
+def _fixed(wanted_w: float, bounds: Bounds, policy: Policy) -> Decision:
+    limit_w = bounds.clamp(wanted_w)
+    asked = f"{limit_w:.0f} W: the policy {policy.name} asks for {wanted_w:.0f} W"
+    if wanted_w > bounds.ceiling_w:
+        what = "the limit found" if limit_w == bounds.found_w else "the site's max_power_limit"
+        return Decision(limit_w, "ceiling", f"{asked}, which is above {what}.")
+    if wanted_w < bounds.floor_w:
+        return Decision(limit_w, "fixed", f"{asked}, which is below the lowest limit allowed.")
+    return Decision(limit_w, "fixed", f"{asked}.")
+
+
+def _unsteered(bounds: Bounds, policy: Policy) -> Decision:
+    if bounds.ceiling_w < bounds.found_w:
+        reason = f"{bounds.ceiling_w:.0f} W: the site's max_power_limit holds for every job."
+        return Decision(bounds.ceiling_w, "ceiling", reason)
+    return Decision(None, "observed", f"Left as found: the policy {policy.name} sets no limit.")

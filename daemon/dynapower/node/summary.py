@@ -1,0 +1,65 @@
+"""The few lines that end a job's output."""
+
+import math
+
+from dynapower.node.job import Account, Estimated
+
+
+def summary(account: Account) -> list[str]:
+    job = account.job
+    policy = job.terms.policy
+    if policy.mode == "off":
+        return []
+    lines = [_measured(account)] if account.stays else []
+    lowest = [stay.lowest_limit_w for stay in account.stays.values() if stay.lowest_limit_w]
+    has_fixed = policy.power_limit or any(phase.power_limit for phase in policy.phases)
+    if estimated := account.estimated:
+        scope = " by the phases with a budget" if has_fixed else ""
+        lines.append(_estimated(estimated, scope, policy.max_slowdown))
+    if lowest and (has_fixed or not estimated):
+        lines.append(f"Limited to as little as {min(lowest):.0f} W.")
+    if estimated and account.cannot_afford_tracing:
+        lines.append(
+            f"Tracing its kernels cost about {estimated.probe_slowdown:.1%}, which is more than "
+            "the budget. This work will not be traced next time."
+        )
+    if job.is_traced and not account.launches and account.stays and not job.notices:
+        lines.append("No kernel records arrived.")
+    reasons = (stay.stand_down for stay in account.stays.values() if stay.stand_down)
+    return [*lines, *dict.fromkeys(reasons), *job.notices]
+
+
+def _measured(account: Account) -> str:
+    job, energy_j, count = account.job, account.energy_j, len(account.stays)
+    where = f"{count} GPU{'s' if count > 1 else ''}"
+    if job.node_count > 1:
+        where += f" of 1 of its {job.node_count} nodes"
+    start = f"Job {job.id}, policy {job.terms.policy.name}:"
+    if energy_j is None:
+        return f"{start} {_duration(account.elapsed_s)} on {where}. Power cannot be measured there."
+    mean_w = energy_j / count / max(account.elapsed_s, 1e-3)
+    return (
+        f"{start} {_energy(energy_j)} of GPU energy measured in {_duration(account.elapsed_s)} "
+        f"on {where} (mean {mean_w:.0f} W{' each' if count > 1 else ''})."
+    )
+
+
+def _estimated(found: Estimated, scope: str, budget: float | None) -> str:
+    if found.is_bound:
+        slower = f"at most {found.slowdown + found.slowdown_margin:.1%} slower by the SM clock"
+    else:
+        slower = f"{found.slowdown:.1%} +/- {found.slowdown_margin:.1%} slower"
+    allowed = f" ({budget * 100:g}% allowed)" if budget is not None and budget < math.inf else ""
+    saved = f"{found.saving:.1%} +/- {found.saving_margin:.1%} energy saved{scope}"
+    return f"Estimated: {saved}, {slower}{allowed}."
+
+
+def _energy(joules: float) -> str:
+    watt_hours = joules / 3600
+    return f"{watt_hours / 1000:.2f} kWh" if watt_hours >= 1000 else f"{watt_hours:.2f} Wh"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,186 @@
+"""What a configuration file may say. docs/policies.md is its reference."""
+
+import ipaddress
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    model_validator,
+)
+
+from dynapower.control.progress import Judge
+from dynapower.defaults import SOCKET, STATE_DIR
+from dynapower.models.response import Objective
+from dynapower.policy.units import Limit, parse_limit, parse_seconds, parse_slowdown, parse_watts
+from dynapower.text import printable
+
+GpuOrder = Literal["slurm", "minor", "pci"]
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+
+def _address(value: object) -> Address | None:
+    if str(value).lower() in ("off", "false", "no", "none"):
+        return None
+    host, _, port = str(value).rpartition(":")
+    host = {"": "0.0.0.0", "localhost": "127.0.0.1"}.get(host, host.strip("[]"))
+    try:
+        if ":" in str(value) and 0 <= int(port) < 65536:
+            return Address(str(ipaddress.ip_address(host)), int(port))
+    except ValueError:
+        pass
+    raise ValueError("write an IP address and a port, such as 127.0.0.1:9853, or off")
+
+
+def _name(value: str) -> str:
+    if not re.fullmatch(r"\w([\w.+-]{0,62}[\w+])?", value):
+        problem = f"{printable(value, 70)!r} cannot be typed in a job's comment"
+        raise ValueError(f"{problem}. Use up to 64 letters, digits, '_', '-' and '.'")
+    return value
+
+
+def _absolute(path: Path) -> Path:
+    if not path.is_absolute() or not str(path).isprintable():
+        raise ValueError("write a full path, starting with /")
+    return path
+
+
+def _lowered(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+_AnyCase = BeforeValidator(_lowered)
+Name = Annotated[str, AfterValidator(_name)]
+FullPath = Annotated[Path, AfterValidator(_absolute)]
+PowerLimit = Annotated[Limit, PlainValidator(parse_limit)]
+Slowdown = Annotated[float, PlainValidator(parse_slowdown)]
+Seconds = Annotated[float, PlainValidator(parse_seconds)]
+Patterns = Annotated[
+    tuple[Annotated[str, Field(min_length=1, max_length=512)], ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    Field(max_length=1000),
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    def _at_most_one(self, *keys: str) -> list[str]:
+        given = [key for key in keys if getattr(self, key) is not None]
+        if len(given) > 1:
+            raise ValueError(f"{given[0]} and {given[1]} are both set. Keep one of them")
+        return given
+
+
+class Daemon(Section):
+    state_dir: FullPath = Path(STATE_DIR)
+    socket: FullPath = Path(SOCKET)
+    listen: Annotated[Address | None, PlainValidator(_address)] = Address("127.0.0.1", 9853)
+    gpu_order: Annotated[GpuOrder, _AnyCase] = "slurm"
+    run_group: str | None = None
+
+    @property
+    def probe_socket(self) -> Path:
+        return self.socket.with_name(self.socket.name + ".probe")
+
+
+class Global(Section):
+    default_policy: str | None = None
+    default_power_limit: PowerLimit | None = None
+    min_power_limit: PowerLimit | None = None
+    max_power_limit: PowerLimit = Limit(1.0, is_share=True)
+    allow_clock_control: bool = False
+    host_power: Annotated[float, PlainValidator(parse_watts)] = 0.0
+    probe: bool = True
+    probe_cost: Annotated[Seconds, Field(le=1e-3)] = 2e-6
+    spinning_kernels: Patterns = ()
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        self._at_most_one("default_policy", "default_power_limit")
+        low, high = self.min_power_limit, self.max_power_limit
+        if low and low.is_share == high.is_share and low.amount > high.amount:
+            raise ValueError(f"min_power_limit ({low}) is above max_power_limit ({high})")
+        return self
+
+
+class Match(Section):
+    partition: Patterns = ()
+    account: Patterns = ()
+    user: Patterns = ()
+
+
+class Rule(Section):
+    """A fixed limit, a slowdown budget, or neither."""
+
+    name: Name
+    power_limit: PowerLimit | None = None
+    max_slowdown: Slowdown | None = None
+
+
+class Phase(Rule):
+    kernels: Patterns = ()
+
+    @model_validator(mode="after")
+    def _has_one_rule(self) -> Self:
+        if not self._at_most_one("power_limit", "max_slowdown"):
+            raise ValueError(f"the phase {self.name} needs a power_limit or a max_slowdown")
+        return self
+
+
+class Policy(Rule):
+    description: str = ""
+    mode: Annotated[Literal["off", "observe"], _AnyCase] | None = None
+    objective: Annotated[Objective, _AnyCase] = "energy"
+    progress: Annotated[Judge, _AnyCase] = "auto"
+    probe: bool | None = None
+    application: Patterns = ()
+    match: Match = Match()
+    phases: Annotated[tuple[Phase, ...], Field(max_length=32)] = ()
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if not (self._at_most_one("mode", "power_limit", "max_slowdown") or self.phases):
+            raise ValueError(f"{self.name} needs a max_slowdown, a power_limit, phases or a mode")
+        if self.mode and self.phases:
+            raise ValueError("mode and phases are both set. Keep one of them")
+        names = [phase.name for phase in self.phases]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{self.name} has two phases named {twice[0]}")
+        return self
+
+    @property
+    def budgets(self) -> list[float]:
+        rules: list[Rule] = [self, *self.phases]
+        return [rule.max_slowdown for rule in rules if rule.max_slowdown is not None]
+
+    @property
+    def wants_probe(self) -> bool:
+        uses_kernels = any(self.budgets) or any(phase.kernels for phase in self.phases)
+        return uses_kernels if self.probe is None else self.probe and self.mode != "off"
+
+
+def _known_version(value: Any) -> int:
+    if value != "1":
+        raise ValueError("this DynaPower reads version 1 only. Install a newer one")
+    return 1
+
+
+class PolicyFile(Section):
+    version: Annotated[int, PlainValidator(_known_version)] = 1
+    policies: tuple[Policy, ...] = ()
+
+
+class ConfigFile(PolicyFile):
+    daemon: Daemon = Daemon()
+    site: Global = Field(Global(), alias="global")
