@@ -1,6 +1,8 @@
-"""Where things are unless the site says otherwise. The hook client reads this: no imports."""
+"""Where things are unless the site says otherwise."""
+
+from pathlib import Path
 
 CONFIG = "/etc/dynapower/config.yaml"
 SOCKET = "/run/dynapower/api.sock"
 STATE_DIR = "/var/lib/dynapower"
-PROBE_FILE = "libdynapower_probe.so"
+PROBE = Path(__file__).absolute().with_name("libdynapower_probe.so")

@@ -1,6 +1,7 @@
-"""Reads the text files that people hand in, however their editor saved them."""
+"""Reads the text files that people hand in, however their editor saved them, and writes ours."""
 
 import codecs
+import os
 from pathlib import Path
 
 from dynapower.errors import DynaPowerError
@@ -20,3 +21,20 @@ def read_text(path: Path, most_bytes: int) -> str:
     except UnicodeDecodeError as error:
         line = raw[: error.start].count(b"\n") + 1
         raise DynaPowerError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    """A file that is there already is replaced whole, or not at all."""
+    draft = path.parent / f".{path.name}.{os.getpid()}"
+    try:
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            path.write_text(text, encoding="utf-8")  # such as /dev/stdout
+            return
+        try:
+            with draft.open("x", encoding="utf-8") as file:
+                file.write(text)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise DynaPowerError(f"cannot write {path}: {error.strerror}") from error

@@ -100,7 +100,9 @@ def _forecast(study: Study, rung: int, goal: Goal) -> str:
         origin = study.remembered.origin
     else:
         origin = "this job's kernels" if study.progress else "the SM clock"
-    budget = f" (budget {goal.max_slowdown:.1%})" if goal.max_slowdown < math.inf else ""
+    budget = (
+        f" ({goal.max_slowdown * 100:g}% allowed overall)" if goal.max_slowdown < math.inf else ""
+    )
     return (
         f"about {max(0.0, -math.expm1(time + power)):.0%} less energy and "
         f"{math.expm1(time):.1%} slower{budget}, going by {origin}"

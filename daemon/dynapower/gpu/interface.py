@@ -5,6 +5,20 @@ from typing import Protocol
 
 from dynapower.errors import DynaPowerError
 
+# By NVML's bit.
+THROTTLE_REASONS = {
+    0x1: "idle",
+    0x4: "power_cap",
+    0x8: "hardware_slowdown",
+    0x10: "sync_boost",
+    0x20: "software_thermal",
+    0x40: "hardware_thermal",
+    0x80: "power_brake",
+    0x100: "display",
+    0x200: "board_limit",
+    0x400: "reliability",
+}
+
 
 class GpuError(DynaPowerError):
     pass
@@ -23,6 +37,10 @@ class GpuInfo:
     max_limit_w: float | None = None
     default_limit_w: float | None = None
     clocks_mhz: tuple[int, ...] = ()
+
+    @property
+    def has_limit_range(self) -> bool:
+        return (self.min_limit_w or 0) < (self.max_limit_w or 0)
 
 
 @dataclass(frozen=True)

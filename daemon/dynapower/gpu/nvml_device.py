@@ -7,22 +7,10 @@ from typing import Any
 
 import pynvml as nvml
 
-from dynapower.gpu.interface import GpuError, GpuInfo, Reading
+from dynapower.gpu.interface import THROTTLE_REASONS, GpuError, GpuInfo, Reading
 
 # The energy counter reads low when polled faster than this. The rest is not needed sooner.
 SLOW_READINGS_EVERY_S = 1.0
-THROTTLE_REASONS = {
-    0x1: "idle",
-    0x4: "power_cap",
-    0x8: "hardware_slowdown",
-    0x10: "sync_boost",
-    0x20: "software_thermal",
-    0x40: "hardware_thermal",
-    0x80: "power_brake",
-    0x100: "display",
-    0x200: "board_limit",
-    0x400: "reliability",
-}
 _ABSENT = (
     nvml.NVML_ERROR_NOT_SUPPORTED,
     nvml.NVML_ERROR_FUNCTION_NOT_FOUND,

@@ -70,6 +70,10 @@ class Node:
         with self._lock:
             return [self._account(job) for job in self._jobs.values()]
 
+    def account(self, job_id: str) -> Account | None:
+        with self._lock:
+            return self._account(self._jobs[job_id]) if job_id in self._jobs else None
+
     def start_slurm_job(self, job_id: str, uid: int, facts: JobFacts, where: Allocation) -> Account:
         """Repeating it changes nothing."""
         with self._lock:

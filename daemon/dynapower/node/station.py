@@ -33,6 +33,8 @@ class GpuStatus:
     found_limit_w: float | None = None
     changes: int = 0
     problem: str | None = None
+    # Whether there is anything to put back.
+    is_changed: bool = False
 
 
 class Station:
@@ -101,9 +103,11 @@ class Station:
             reading = replace(reading, limit_w=self._expected_w)
         if problem != self.status.problem:
             log.warning("GPU %d: %s", self.info.index, problem or "working again")
-        found_w = self._controls.found_limit_w or reading.limit_w
-        changes = self._controls.changes
-        self.status = GpuStatus(self.info, reading, decision, found_w, changes, problem)
+        controls = self._controls
+        found_w = controls.found_limit_w or reading.limit_w
+        self.status = GpuStatus(
+            self.info, reading, decision, found_w, controls.changes, problem, controls.has_changes
+        )
 
     def _steer(self, reading: Reading, problem: str | None) -> Decision | None:
         """None if no job is being steered, and the GPU should be as it was found."""

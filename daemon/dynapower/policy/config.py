@@ -49,9 +49,12 @@ class Config:
 
 
 def load_config(path: Path | None) -> Config:
-    """With no path, the defaults and the built-in policies."""
+    """With no path, the defaults and built-in policies. A file in policies.d is read alone."""
     main, documents = schema.ConfigFile.model_validate({}), []
-    if path:
+    if path and path.absolute().parent.name == "policies.d":
+        documents.append(Document(path))
+        main = main.model_copy(update=dict(_validate(documents[0], schema.PolicyFile)))
+    elif path:
         documents.append(Document(path))
         main = _validate(documents[0], schema.ConfigFile)
         documents += [Document(extra) for extra in _policy_files(path)]
@@ -72,6 +75,18 @@ def load_config(path: Path | None) -> Config:
         problem = f"default_policy: there is no policy named {printable(default, 70)!r}"
         raise DynaPowerError(f"{where}: {problem}.{did_you_mean(default, policies)}")
     return Config(main.daemon, main.site, policies)
+
+
+def load_daemon_section(path: Path | None) -> schema.Daemon:
+    """A mistake in a policy must not keep anyone from the daemon's records."""
+    if path is None:
+        return schema.Daemon()
+    document = Document(path)
+    if isinstance(document.content, dict):
+        kept = (key for key in document.content if key not in ("global", "policies"))
+        document.content = {key: document.content[key] for key in kept}
+        document.blanks = [place for place in document.blanks if place[0] == "daemon"]
+    return _validate(document, schema.ConfigFile).daemon
 
 
 def _policy_files(path: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """What a configuration file may say. docs/policies.md is its reference."""
 
 import ipaddress
+import math
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -126,6 +127,16 @@ class Rule(Section):
     name: Name
     power_limit: PowerLimit | None = None
     max_slowdown: Slowdown | None = None
+
+    @property
+    def rule(self) -> str:
+        if self.power_limit:
+            return f"a limit of {self.power_limit}"
+        if self.max_slowdown == math.inf:
+            return "any slowdown"
+        if self.max_slowdown is not None:
+            return f"at most {self.max_slowdown * 100:g}% slower"
+        return "no limit"
 
 
 class Phase(Rule):

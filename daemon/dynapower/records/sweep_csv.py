@@ -16,7 +16,7 @@ from dynapower.models.sweep import Measurement, Sweep
 from dynapower.text import printable
 
 MOST_BYTES = 20_000_000
-MOST_LIMITS = 1000
+MOST_LIMITS, LONGEST_CELL = 1000, 4096
 REQUIRED = ("workload", "gpu", "power_limit_w", "time_s", "power_w")
 OPTIONAL = ("sm_clock_mhz", "kernel", "blocks", "threads")
 # The header may stand below a title of this many lines.
@@ -26,9 +26,15 @@ _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECA
 
 
 def read_sweeps(path: Path) -> list[Sweep]:
+    return parse_sweeps(path, read_text(path, MOST_BYTES))
+
+
+def parse_sweeps(path: Path, text: str) -> list[Sweep]:
+    if len(text) > MOST_BYTES:
+        raise DynaPowerError(f"{path} is larger than the limit of {MOST_BYTES // 10**6} MB")
     rows: dict[tuple[str, str], list[Measurement]] = defaultdict(list)
     kernels: dict[tuple[str, str], Kernel] = {}
-    for row in _rows(path):
+    for row in _rows(path, text):
         key = (row.text("workload"), row.text("gpu"))
         kernel = row.kernel()
         if kernels.setdefault(key, kernel) != kernel:
@@ -58,6 +64,8 @@ class _Row:
     def text(self, column: str) -> str:
         if not self.cells.get(column):
             raise self.error(f"{column} is empty")
+        if len(self.cells[column]) > LONGEST_CELL:
+            raise self.error(f"{column} is longer than the limit of {LONGEST_CELL} characters")
         return self.cells[column]
 
     def number(self, column: str) -> float:
@@ -74,7 +82,7 @@ class _Row:
         return number
 
     def kernel(self) -> Kernel:
-        name = self.cells.get("kernel") or self.text("workload")
+        name = self.text("kernel" if self.cells.get("kernel") else "workload")
         if not (self.cells.get("blocks") or self.cells.get("threads")):
             return Kernel(name)
         blocks, threads = self.number("blocks"), self.number("threads")
@@ -83,8 +91,8 @@ class _Row:
         return Kernel(name, int(blocks), int(threads))
 
 
-def _rows(path: Path) -> Iterator[_Row]:
-    lines = io.StringIO(read_text(path, MOST_BYTES), newline=None).readlines()
+def _rows(path: Path, text: str) -> Iterator[_Row]:
+    lines = io.StringIO(text, newline=None).readlines()
     start, delimiter, header = _find_header(path, lines)
     reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
     try:

@@ -92,8 +92,12 @@ class Outcome:
     timeline: list[tuple[float, float, str]]
 
 
-def replay(job: CurveJob, goal: Goal, controller: str, seed: int, runs: int) -> Iterator[Outcome]:
+def replay(job: CurveJob, goal: Goal, controller: str, seed: int, runs: int) -> list[Outcome]:
     """Each run finds the store as the one before left it."""
+    return list(_runs(job, goal, controller, seed, runs))
+
+
+def _runs(job: CurveJob, goal: Goal, controller: str, seed: int, runs: int) -> Iterator[Outcome]:
     stretches = []
     for sweep, curve in zip(job.sweeps, job.curves, strict=True):
         identity = f"{sweep.gpu}/{sweep.workload}"

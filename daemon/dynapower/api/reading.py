@@ -1,0 +1,92 @@
+"""The routes that only read."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, HTTPException, Request
+
+from dynapower import __version__
+from dynapower.api.access import is_admin, is_in_group, may_see
+from dynapower.api.views import Json, gpu_view, job_view, policy_view
+from dynapower.defaults import PROBE
+from dynapower.kernels import wire
+from dynapower.node.job import Account
+from dynapower.node.node import Node
+from dynapower.sockets import Peer
+
+router = APIRouter(prefix="/v1")
+
+
+async def _peer(request: Request) -> Peer:
+    peer: Peer = request.state.peer
+    return peer
+
+
+async def _node(request: Request) -> Node:
+    node: Node = request.app.state.node
+    return node
+
+
+Caller = Annotated[Peer, Depends(_peer)]
+ThisNode = Annotated[Node, Depends(_node)]
+
+
+def visible_job(node: Node, caller: Peer, job_id: str) -> Account:
+    """Another user's job is as good as missing."""
+    account = node.account(job_id)
+    if account is None or not may_see(caller, account.job.terms.uid):
+        raise HTTPException(404, "you have no such job on this node")
+    return account
+
+
+def may_run(node: Node, caller: Peer) -> bool:
+    return is_admin(caller) or is_in_group(caller, node.config.daemon.run_group)
+
+
+@router.get("/gpus")
+def gpus(node: ThisNode, caller: Caller) -> list[Json]:
+    accounts, views = node.accounts(), []
+    for status in node.gpus():
+        tenants = [account for account in accounts if status.info.uuid in account.stays]
+        own = [account for account in tenants if may_see(caller, account.job.terms.uid)]
+        # A job that has just ended is in no account, while its last decision still shows.
+        is_own = len(own) == len(tenants) and (own or status.decision.cause == "idle")
+        views.append(gpu_view(status, own, has_strangers=not (is_own or is_admin(caller))))
+    return views
+
+
+@router.get("/jobs")
+def jobs(node: ThisNode, caller: Caller) -> list[Json]:
+    return [job_view(each) for each in node.accounts() if may_see(caller, each.job.terms.uid)]
+
+
+@router.get("/jobs/{job_id}")
+def job(job_id: str, node: ThisNode, caller: Caller) -> Json:
+    return job_view(visible_job(node, caller, job_id))
+
+
+@router.get("/policies")
+def policies(node: ThisNode) -> list[Json]:
+    return [policy_view(policy) for policy in node.config.policies.values()]
+
+
+@router.get("/capabilities")
+def capabilities(node: ThisNode, caller: Caller) -> Json:
+    site, statuses = node.config.site, node.gpus()
+    return {
+        "version": __version__,
+        "wire_version": wire.VERSION,
+        "default_policy": node.config.default_policy.name,
+        "probe": site.probe and PROBE.is_file(),
+        "is_admin": is_admin(caller),
+        "may_run": may_run(node, caller),
+        "gpus": [
+            {
+                "uuid": each.info.uuid,
+                "power_reading": each.reading.power_w is not None,
+                "energy_counter": each.reading.energy_j is not None,
+                "power_control": each.info.has_limit_range and not each.reading.is_mig,
+                "clock_control": site.allow_clock_control and bool(each.info.clocks_mhz),
+            }
+            for each in statuses
+        ],
+    }

@@ -1,0 +1,112 @@
+"""The JSON that the API answers with. docs/api.md is its reference."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+from dynapower.node.job import Account
+from dynapower.node.station import GpuStatus
+from dynapower.node.summary import summary
+from dynapower.node.tenancy import Stay
+from dynapower.policy.schema import Policy, Rule
+
+Json = dict[str, Any]
+
+
+def gpu_view(status: GpuStatus, tenants: list[Account], has_strangers: bool) -> Json:
+    """`tenants` are the caller's to see. A reason tells of a job, so a stranger's is withheld."""
+    info, reading, decision = status.info, status.reading, status.decision
+    view: Json = {
+        "uuid": info.uuid,
+        "name": info.name,
+        "index": info.index,
+        "minor": info.minor,
+        "pci_bus_id": info.pci_bus_id,
+        "power_limit_w": reading.limit_w,
+        "enforced_power_limit_w": reading.enforced_limit_w,
+        "found_power_limit_w": status.found_limit_w,
+        "default_power_limit_w": info.default_limit_w,
+        "min_power_limit_w": info.min_limit_w,
+        "max_power_limit_w": info.max_limit_w,
+        "clock_ceiling_mhz": decision.clock_mhz,
+        **{key: value for key, value in asdict(reading).items() if not key.endswith("limit_w")},
+        "problem": status.problem,
+        "cause": decision.cause,
+        "reason": "In use by another user's job." if has_strangers else decision.reason,
+        "phase": None if has_strangers else decision.phase,
+        "job_ids": [account.job.id for account in tenants],
+        "kernels": [kernel for account in tenants for kernel in _kernels(account.stays[info.uuid])],
+    }
+    return _without_absent(view)
+
+
+def job_view(account: Account) -> Json:
+    job, estimated = account.job, account.estimated
+    view: Json = {
+        "id": job.id,
+        "uid": job.terms.uid,
+        "user": job.facts.user,
+        "policy": job.terms.policy.name,
+        "max_slowdown": _finite(job.terms.policy.max_slowdown),
+        "is_traced": job.is_traced,
+        "elapsed_s": account.elapsed_s,
+        "energy_j": account.energy_j,
+        "launches": account.launches,
+        "estimated": asdict(estimated) if estimated else None,
+        "uuids": list(job.uuids),
+        "gpus": [_stay_view(uuid, stay) for uuid, stay in account.stays.items()],
+        "notices": list(job.notices),
+        "summary": summary(account),
+    }
+    return _without_absent(view)
+
+
+def policy_view(policy: Policy) -> Json:
+    view: Json = {
+        **_rule_view(policy),
+        "description": policy.description,
+        "mode": policy.mode,
+        "objective": policy.objective,
+        "progress": policy.progress,
+        "probe": policy.wants_probe,
+        "application": policy.application,
+        "match": policy.match.model_dump(),
+        "phases": [_rule_view(phase) | {"kernels": phase.kernels} for phase in policy.phases],
+    }
+    return _without_absent(view)
+
+
+def _rule_view(rule: Rule) -> Json:
+    view: Json = {"name": rule.name, "max_slowdown": _finite(rule.max_slowdown)}
+    if rule.max_slowdown == math.inf:
+        view["is_unbounded"] = True
+    if limit := rule.power_limit:
+        view["power_limit_share" if limit.is_share else "power_limit_w"] = limit.amount
+    return _without_absent(view)
+
+
+def _stay_view(uuid: str, stay: Stay) -> Json:
+    view: Json = {
+        "uuid": uuid,
+        "energy_j": stay.energy_j,
+        "peak_temperature_c": stay.peak_temperature_c,
+        "lowest_power_limit_w": stay.lowest_limit_w,
+        "launches": stay.launches,
+        "kernels": _kernels(stay),
+    }
+    return _without_absent(view)
+
+
+def _kernels(stay: Stay) -> list[Json]:
+    return [
+        {**kernel._asdict(), "share": share, "mean_duration_s": mean_s}
+        for kernel, share, mean_s in stay.kernels
+    ]
+
+
+def _finite(value: float | None) -> float | None:
+    return None if value == math.inf else value
+
+
+def _without_absent(view: Json) -> Json:
+    return {key: value for key, value in view.items() if value is not None}

@@ -1,0 +1,114 @@
+"""`dynapower-hook NAME`: what Slurm's four hooks run.
+
+A hook that fails drains the node or cancels the task, so this always exits 0, and in time.
+"""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping
+
+from dynapower.cli.client import Client, Refused, Unreachable
+from dynapower.cli.injection import inherited, start_task
+from dynapower.text import printable
+
+# The scripts in slurm/ kill this process at 3 s.
+DEADLINE_S = 2.7
+
+Environment = Mapping[str, str]
+
+
+def prolog(client: Client, job_id: str, slurm: Environment) -> None:
+    if not slurm.get("SLURM_JOB_GPUS"):
+        return
+    job = {
+        "uid": int(slurm["SLURM_JOB_UID"]),
+        "gpus": slurm["SLURM_JOB_GPUS"],
+        "user": _text(slurm, "SLURM_JOB_USER"),
+        "account": _text(slurm, "SLURM_JOB_ACCOUNT"),
+        "partition": _text(slurm, "SLURM_JOB_PARTITION"),
+        # Slurm allows 1,024 bytes.
+        "comment": _text(slurm, "SLURM_JOB_COMMENT", 1024),
+        "node": _text(slurm, "SLURMD_NODENAME"),
+        "node_count": int(slurm.get("SLURM_JOB_NUM_NODES") or 1),
+        "slurm_conf": slurm.get("SLURM_CONF", ""),
+    }
+    client.call("PUT", f"/v1/jobs/{job_id}", job)
+
+
+def epilog(client: Client, job_id: str, slurm: Environment) -> None:
+    client.call("DELETE", f"/v1/jobs/{job_id}")
+
+
+def task_prolog(client: Client, job_id: str, slurm: Environment) -> None:
+    for name in inherited(slurm):
+        print(f"unset {name}", flush=True)
+    work = _text(slurm, "SLURM_JOB_NAME")
+    variables, notices = start_task(client, job_id, work, work, slurm)
+    # Slurm obeys these lines, so nothing in them may start another.
+    if all(value.isprintable() for value in variables.values()):
+        for name, value in variables.items():
+            print(f"export {name}={value}")
+    for notice in notices if _speaks_for_job(slurm) else ():
+        print(f"print dynapower: {printable(notice, 500)}")
+
+
+def task_epilog(client: Client, job_id: str, slurm: Environment) -> None:
+    if _speaks_for_job(slurm):
+        for line in client.call("GET", f"/v1/jobs/{job_id}")["summary"]:
+            print(f"dynapower: {printable(line, 500)}", file=sys.stderr)
+
+
+HOOKS: dict[str, Callable[[Client, str, Environment], None]] = {
+    "prolog": prolog,
+    "epilog": epilog,
+    "task-prolog": task_prolog,
+    "task-epilog": task_epilog,
+}
+
+
+def _text(slurm: Environment, name: str, longest: int = 256) -> str:
+    """One line of valid Unicode, whatever bytes the variable holds."""
+    return printable(" ".join(slurm.get(name, "").split()), longest)
+
+
+def _speaks_for_job(slurm: Environment) -> bool:
+    """The batch script does. With none, each step's first task does."""
+    step = slurm.get("SLURM_STEP_ID") or slurm.get("SLURM_STEPID") or "batch"
+    # Slurm numbers its own steps, such as the batch script, from the top of 32 bits.
+    if not step.isdigit() or int(step) >= 0xFFFFFFF0:
+        return True
+    return slurm.get("ENVIRONMENT") != "BATCH" and slurm.get("SLURM_PROCID", "0") == "0"
+
+
+def _run(name: str) -> None:
+    job_id = os.environ.get("SLURM_JOB_ID", "")
+    if name not in HOOKS:
+        print(f"usage: dynapower-hook {{{','.join(HOOKS)}}}", file=sys.stderr)
+    elif not (job_id.isascii() and job_id.isdigit()):
+        print("dynapower-hook: SLURM_JOB_ID is not set. Slurm runs this command", file=sys.stderr)
+    else:
+        try:
+            HOOKS[name](Client(), job_id, os.environ)
+        except (Refused, Unreachable):
+            # A task's output is its owner's: a job with no GPU, or no daemon, hears nothing.
+            if not name.startswith("task-"):
+                raise
+
+
+def main() -> None:
+    signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
+    signal.setitimer(signal.ITIMER_REAL, DEADLINE_S)
+    try:
+        try:
+            _run(sys.argv[1] if len(sys.argv) > 1 else "")
+        except Exception as error:
+            why = f"{error} is not set" if isinstance(error, KeyError) else str(error)
+            print(f"dynapower-hook: {printable(why, 500)}", file=sys.stderr)
+        sys.stdout.flush()
+    finally:
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""Decides whether a task gets the probe, for the task prolog and `dynapower run` alike."""
+
+import os
+from collections.abc import Mapping
+
+from dynapower.cli.client import Client
+from dynapower.defaults import PROBE
+
+INJECTION = "CUDA_INJECTION64_PATH"
+_OURS = (INJECTION, "DYNAPOWER_PROBE_SOCKET", "DYNAPOWER_JOB")
+
+
+def inherited(environ: Mapping[str, str]) -> list[str]:
+    """The variables that a job submitted from inside another job has from that one."""
+    return list(_OURS) if environ.get(INJECTION, "").endswith(f"/{PROBE.name}") else []
+
+
+def start_task(
+    client: Client, job_id: str, work: str, application: str, environ: Mapping[str, str]
+) -> tuple[dict[str, str], list[str]]:
+    """The variables to set, and what to tell the job's owner."""
+    is_taken = bool(environ.get(INJECTION)) and not inherited(environ)
+    is_declined = environ.get("DYNAPOWER_PROBE", "").lower() in ("0", "false", "no", "off")
+    task = {
+        "work": work[:256],
+        "application": (environ.get("DYNAPOWER_APPLICATION") or application)[:256],
+        "may_trace": not (is_taken or is_declined),
+    }
+    answer = client.call("POST", f"/v1/jobs/{job_id}/tasks", task)
+    wanted = {name: value for name, value in answer["environment"].items() if name in _OURS}
+    if wanted and not os.access(wanted[INJECTION], os.R_OK):
+        return {}, [*answer["notices"], f"Not traced: you cannot read {wanted[INJECTION]}."]
+    return wanted, answer["notices"]

@@ -1,0 +1,42 @@
+"""`dynapower`. Each command imports what it needs when it runs, so that the quick ones stay so."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from dynapower import __version__
+from dynapower.cli import daemon, demo, models, policy, run, simulate, status
+from dynapower.cli.console import launch, new_app
+
+app = new_app("GPU power limits that follow a job's kernels, within the slowdown that it allows.")
+app.command()(daemon.daemon)
+app.command()(status.status)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.add_typer(policy.app, name="policy")
+app.add_typer(models.app, name="models")
+app.command()(simulate.simulate)
+app.command()(demo.demo)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"dynapower {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    # Our matrices are tiny, and a BLAS thread for each core would spin beside the jobs.
+    # `run` hands its environment on, and does no algebra.
+    if context.invoked_subcommand != "run":
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
+def main() -> None:
+    launch(app)

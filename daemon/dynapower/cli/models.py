@@ -1,0 +1,220 @@
+"""`dynapower models`. These open the store's file, which only its owner can."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dynapower.cli.console import (
+    AsJson,
+    ConfigOption,
+    config_path,
+    new_app,
+    parsed,
+    print_json,
+    print_table,
+)
+from dynapower.errors import DynaPowerError
+from dynapower.policy.units import parse_slowdown
+from dynapower.text import did_you_mean, printable
+
+if TYPE_CHECKING:
+    from dynapower.models.advice import Subject
+    from dynapower.records.exchange import Shelf
+    from dynapower.records.store import ModelStore
+
+app = new_app("Work with the model store: how kernels and phases respond to a limit.")
+
+GpuOption = Annotated[str | None, typer.Option(metavar="MODEL", help="Only this GPU model.")]
+MOST_SHOWN = 50
+
+
+@app.command("list")
+def list_models(
+    gpu: GpuOption = None, config: ConfigOption = None, as_json: AsJson = False
+) -> None:
+    """List the phases and kernels in the store."""
+    from dynapower.records.exchange import kernel_json
+
+    with _open_store(config) as store:
+        shelves = _shelves(store, gpu)
+    entries: list[dict[str, Any]] = []
+    for model, phases, kernels in shelves:
+        for phase in phases:
+            about = {"draw_w": phase.response.draw_w, "observed_s": phase.observed_s}
+            entries.append(
+                {"gpu": model, "kind": "phase", "name": phase.name, "source": phase.source, **about}
+            )
+        entries += [{"gpu": model, "kind": "kernel", **kernel_json(each)} for each in kernels]
+    if as_json:
+        print_json(entries)
+    elif not entries:
+        print("The store is empty. It fills as jobs run, or by `dynapower models import`.")
+    else:
+        header = ("GPU", "KIND", "SOURCE", "SEEN", "DRAW", "CLOCK SENSITIVITY", "NAME")
+        print_table(header, map(_list_row, entries))
+
+
+@app.command()
+def show(
+    name: Annotated[str, typer.Argument(help="A phase or kernel, or a pattern such as '*gemm*'.")],
+    max_slowdown: Annotated[str, typer.Option(metavar="SHARE")] = "5%",
+    gpu: GpuOption = None,
+    config: ConfigOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the predicted best limit for a slowdown, and where the prediction comes from."""
+    from itertools import islice
+
+    from dynapower.models.advice import subjects
+    from dynapower.policy.config import load_config
+
+    budget = parsed("--max-slowdown", parse_slowdown, max_slowdown)
+    host_w = load_config(config_path(config)).site.host_power
+    with _open_store(config) as store:
+        shelves = _shelves(store, gpu)
+        found = (
+            _advice(model, subject, budget, host_w)
+            for model, phases, kernels in shelves
+            for subject in subjects(name, phases, kernels, store.library(model))
+        )
+        answers = list(islice(found, MOST_SHOWN + 1))
+    if not answers:
+        known = [each.kernel.name for shelf in shelves for each in shelf.kernels][:5000]
+        advice = did_you_mean(name, known) or " See `dynapower models list`."
+        raise DynaPowerError(f"nothing is known of {name!r}, so it would start unslowed.{advice}")
+    if len(answers) > MOST_SHOWN:
+        raise DynaPowerError(f"over {MOST_SHOWN} entries match {name!r}. Narrow the pattern")
+    if as_json:
+        print_json(answers)
+    for answer in () if as_json else answers:
+        _print_advice(answer, max_slowdown)
+
+
+@app.command("import")
+def import_models(
+    file: Annotated[Path, typer.Argument(help="A measured sweep (CSV), or an export (JSON).")],
+    gpu: GpuOption = None,
+    as_gpu: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Store it under this name, as nvidia-smi spells it."),
+    ] = None,
+    config: ConfigOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add a file's models, replacing those of the same name. A bad file adds nothing."""
+    from dynapower.records.exchange import read_models
+
+    shelves = read_models(file)
+    wanted = _models_named(gpu, [shelf.gpu for shelf in shelves], str(file))
+    if as_gpu is not None and (len(wanted) > 1 or not as_gpu.strip()):
+        raise DynaPowerError("--as-gpu needs a name, and one GPU model: choose it with --gpu")
+    added = []
+    with _open_store(config) as store, store.writing():
+        for model, phases, kernels in shelves:
+            if model in wanted:
+                store.put(as_gpu or model, phases, kernels)
+                added.append(
+                    {"gpu": as_gpu or model, "phases": len(phases), "kernels": len(kernels)}
+                )
+    if as_json:
+        print_json(added)
+    for each in () if as_json else added:
+        print(printable("Imported {phases} phase(s), {kernels} kernel(s): {gpu}".format(**each)))
+
+
+@app.command()
+def export(
+    file: Annotated[Path | None, typer.Argument(help="[default: standard output]")] = None,
+    gpu: GpuOption = None,
+    config: ConfigOption = None,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
+) -> None:
+    """Write the store as JSON, which `import` reads on another node."""
+    from dynapower.files import write_text
+    from dynapower.records.exchange import to_json
+
+    with _open_store(config) as store:
+        text = to_json(_shelves(store, gpu))
+    if file is None or str(file) == "-":
+        print(text)
+    else:
+        write_text(file, text + "\n")
+
+
+def _open_store(config: Path | None) -> ModelStore:
+    from dynapower.policy.config import load_daemon_section
+    from dynapower.records.store import STORE_FILE, ModelStore
+
+    return ModelStore(load_daemon_section(config_path(config)).state_dir / STORE_FILE)
+
+
+def _shelves(store: ModelStore, gpu: str | None) -> list[Shelf]:
+    from dynapower.records.exchange import Shelf
+
+    libraries = map(store.library, _models_named(gpu, store.gpus(), "the store"))
+    return [Shelf(each.gpu, each.all_phases(), each.all_kernels()) for each in libraries]
+
+
+def _models_named(gpu: str | None, known: list[str], where: str) -> list[str]:
+    found = [model for model in dict.fromkeys(known) if gpu is None or model.lower() == gpu.lower()]
+    if gpu is not None and not found:
+        listed = printable(", ".join(dict.fromkeys(known))) or "none"
+        raise DynaPowerError(f"{where} has no GPU model {gpu!r}. It has: {listed}")
+    return found
+
+
+def _list_row(entry: dict[str, Any]) -> list[str]:
+    is_kernel = entry["kind"] == "kernel"
+    return [
+        entry["gpu"],
+        entry["kind"],
+        entry["source"],
+        f"{entry['observed_s']:.0f} s",
+        f"{entry['draw_w']:.0f} W",
+        "{sensitivity:.2f} +/- {sensitivity_sd:.2f}".format(**entry) if is_kernel else "-",
+        _title(entry),
+    ]
+
+
+def _title(entry: dict[str, Any]) -> str:
+    size = " <<<{blocks}, {threads}>>>".format(**entry) if entry.get("blocks") else ""
+    return printable(entry["name"], 512) + size
+
+
+def _advice(gpu: str, subject: Subject, budget: float, host_w: float) -> dict[str, Any]:
+    from dynapower.models.entries import KernelModel
+    from dynapower.records.exchange import kernel_json
+
+    entry, response = subject.entry, subject.response
+    if isinstance(entry, KernelModel):
+        identity = {"kind": "kernel", **kernel_json(entry)}
+    else:
+        identity = {"kind": "phase", "name": entry.name, "source": entry.source}
+    best = response.best(budget, host_power_w=host_w)
+    return {
+        "gpu": gpu,
+        **identity,
+        "observed_s": entry.observed_s,
+        "power_limit_w" if response.knob == "power" else "clock_ceiling_mhz": best.setting,
+        "saving": response.saving(best),
+        "slowdown": best.slowdown,
+        "slowdown_sd": best.slowdown_sd,
+        "origin": subject.origin,
+    }
+
+
+def _print_advice(answer: dict[str, Any], budget: str) -> None:
+    if "power_limit_w" in answer:
+        best = f"Best limit within {budget}: {answer['power_limit_w']:.0f} W"
+    else:
+        best = f"Best clock ceiling within {budget}: {answer['clock_ceiling_mhz']:.0f} MHz"
+    print(f"{_title(answer)}: a {answer['kind']} on {printable(answer['gpu'])}")
+    print(f"  {printable(best)}")
+    print(
+        "  Predicted: {saving:.1%} less energy, {slowdown:.1%} slower "
+        "(standard deviation {slowdown_sd:.1%})".format(**answer)
+    )
+    print(f"  From: {printable(answer['origin'])}, over {answer['observed_s']:.0f} s")

@@ -1,0 +1,35 @@
+"""`dynapower policy`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dynapower.cli.console import AsJson, new_app, print_json, print_table
+from dynapower.defaults import CONFIG
+
+app = new_app("Work with policies.")
+
+
+@app.command()
+def check(
+    file: Annotated[Path, typer.Argument(metavar="[FILE]")] = Path(CONFIG),
+    as_json: AsJson = False,
+) -> None:
+    """Check a configuration, with policies.d beside it, and list the policies that it gives."""
+    from dynapower.api.views import policy_view
+    from dynapower.policy.config import load_config
+
+    config = load_config(file)
+    policies, default = config.policies.values(), config.default_policy
+    if as_json:
+        print_json({"default_policy": default.name, "policies": [*map(policy_view, policies)]})
+        return
+    print(f"{file} is valid. A job with no policy gets: {default.name} ({default.rule}).")
+    rows = []
+    for policy in policies:
+        tests = {"application": policy.application, **policy.match.model_dump()}
+        matches = " and ".join(f"{key} {'|'.join(names)}" for key, names in tests.items() if names)
+        phases = [f"{phase.name}: {phase.rule}" for phase in policy.phases]
+        rows.append((policy.name, "; ".join([*phases, policy.rule]), matches or "-"))
+    print_table(("POLICY", "RULE", "MATCHES"), rows)

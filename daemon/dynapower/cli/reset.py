@@ -1,0 +1,90 @@
+"""`dynapower-reset`: puts every GPU back as it was found, with the daemon up or down."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dynapower.cli.client import Client
+from dynapower.cli.console import (
+    AsJson,
+    ConfigOption,
+    config_path,
+    launch,
+    new_app,
+    print_json,
+    shown,
+)
+from dynapower.errors import DynaPowerError
+from dynapower.gpu.interface import Gpu, GpuError
+from dynapower.gpu.nvml import Nvml
+from dynapower.node.controls import Controls
+from dynapower.policy.config import load_daemon_section
+from dynapower.policy.schema import Daemon
+from dynapower.records.journal import JOURNAL_FILE, Journal
+from dynapower.records.state_dir import StateInUse, holding
+
+app = new_app("")
+
+
+@app.command()
+def reset(
+    config: ConfigOption = None,
+    state_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Use this folder, and read no configuration.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Put every GPU back as it was found. Jobs keep running, and are only observed from then on."""
+    daemon = Daemon() if state_dir else _daemon_section(config_path(config))
+    folder = state_dir or daemon.state_dir
+    try:
+        with holding(folder):
+            results = _restore_from(folder / JOURNAL_FILE)
+    except StateInUse:
+        gpus = Client(None if state_dir else str(daemon.socket)).call("POST", "/v1/reset")
+        results = [_result(g["uuid"], g.get("power_limit_w"), g.get("problem")) for g in gpus]
+    if as_json:
+        print_json(results)
+    elif not results:
+        print("Nothing to put back: no GPU has been left changed.")
+    for each in () if as_json else results:
+        if not each["problem"]:
+            print(f"{each['uuid']} is as it was found: {shown(each['power_limit_w'], 'g', ' W')}.")
+    if problems := [f"{each['uuid']}: {each['problem']}" for each in results if each["problem"]]:
+        raise DynaPowerError("\n".join([*problems, "Run this again once the GPU answers"]))
+
+
+def _daemon_section(path: Path | None) -> Daemon:
+    try:
+        return load_daemon_section(path)
+    except DynaPowerError as error:
+        raise DynaPowerError(f"{error}\nTo do without the file, give --state-dir") from error
+
+
+def _restore_from(path: Path) -> list[dict[str, Any]]:
+    with Journal(path) as journal:
+        changed = journal.entries()
+        if not changed:
+            return []
+        with Nvml() as nvml:
+            gpus = {gpu.info.uuid: gpu for gpu in nvml.gpus}
+            return [_restore(uuid, gpus.get(uuid), journal) for uuid in changed]
+
+
+def _restore(uuid: str, gpu: Gpu | None, journal: Journal) -> dict[str, Any]:
+    if gpu is None:
+        return _result(uuid, None, "the driver does not list this GPU")
+    try:
+        Controls(gpu, journal).restore()
+        return _result(uuid, gpu.read().limit_w, None)
+    except GpuError as error:
+        return _result(uuid, None, str(error))
+
+
+def _result(uuid: str, limit_w: float | None, problem: str | None) -> dict[str, Any]:
+    return {"uuid": uuid, "power_limit_w": limit_w, "problem": problem}
+
+
+def main() -> None:
+    launch(app)

@@ -1,0 +1,105 @@
+"""`dynapower run`: what the four hooks do, around one command."""
+
+import os
+import shlex
+import signal
+import subprocess
+from pathlib import PurePath
+from typing import Annotated
+
+import typer
+
+from dynapower.cli.client import Client, Refused, Unreachable
+from dynapower.cli.console import say
+from dynapower.cli.injection import inherited, start_task
+from dynapower.text import printable
+
+_FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    policy: Annotated[str | None, typer.Option(metavar="NAME", help="Such as balanced.")] = None,
+    gpus: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LIST",
+            help="nvidia-smi's indices, or UUIDs. [default: CUDA_VISIBLE_DEVICES, or all free]",
+        ),
+    ] = None,
+) -> None:
+    """Run a command under a policy, without Slurm. Exits as the command does."""
+    client, environ = Client(), dict(os.environ)
+    listed = environ.get("CUDA_VISIBLE_DEVICES") if gpus is None else gpus
+    wanted = (listed or "").replace(",", " ").split()
+    if listed is not None and wanted in ([], ["-1"]):
+        say("no GPU is visible to the command, so it runs unmanaged")
+        raise typer.Exit(_wait_for(command, environ))
+    try:
+        job = client.call("POST", "/v1/runs", {"policy": policy, "gpus": wanted})
+    except Unreachable as error:
+        say(f"{error}. The command runs unmanaged")
+        if gpus is not None:
+            environ |= {"CUDA_VISIBLE_DEVICES": ",".join(wanted), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        raise typer.Exit(_wait_for(command, environ)) from None
+    try:
+        # UUIDs, since CUDA may number the GPUs in another order than NVML.
+        environ["CUDA_VISIBLE_DEVICES"] = ",".join(job["uuids"])
+        _inject(client, job["id"], command, environ)
+        exit_status = _wait_for(command, environ)
+    finally:
+        _end(client, job["id"])
+    raise typer.Exit(exit_status)
+
+
+def _inject(client: Client, job_id: str, command: list[str], environ: dict[str, str]) -> None:
+    for name in inherited(environ):
+        environ.pop(name, None)
+    work, application = printable(shlex.join(command)), printable(PurePath(command[0]).name)
+    try:
+        variables, notices = start_task(client, job_id, work, application, environ)
+    except (Refused, Unreachable) as error:
+        variables, notices = {}, [str(error)]
+    environ |= variables
+    for notice in notices:
+        say(notice)
+
+
+def _end(client: Client, job_id: str) -> None:
+    try:
+        lines = client.call("DELETE", f"/v1/jobs/{job_id}").get("summary", [])
+    except (Refused, Unreachable):
+        lines = ["No summary: the daemon stopped while the command ran."]
+    for line in lines:
+        say(line)
+
+
+def _wait_for(command: list[str], environ: dict[str, str]) -> int:
+    """The command's exit status, as a shell gives it."""
+    try:
+        child = subprocess.Popen(command, env=environ, close_fds=False)
+    except OSError as error:
+        say(f"cannot run {command[0]}: {error.strerror}")
+        return 127 if isinstance(error, FileNotFoundError) else 126
+
+    def forward(number: int, _: object) -> None:
+        # A terminal sends its keys to the command as well, which must not get them twice.
+        if number not in _FROM_KEYBOARD or not _is_in_foreground():
+            child.send_signal(number)
+
+    for number in (*_FORWARDED, *_FROM_KEYBOARD):
+        signal.signal(number, forward)
+    exit_status = child.wait()
+    return exit_status if exit_status >= 0 else 128 - exit_status
+
+
+def _is_in_foreground() -> bool:
+    try:
+        terminal = os.open(os.ctermid(), os.O_RDONLY)
+    except OSError:
+        return False
+    try:
+        return os.tcgetpgrp(terminal) == os.getpgrp()
+    finally:
+        os.close(terminal)

@@ -1,0 +1,170 @@
+"""The JSON file in which models are exported and imported. docs/formats.md describes it."""
+
+import json
+from collections.abc import Iterable
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Final, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from dynapower.errors import DynaPowerError
+from dynapower.files import read_text
+from dynapower.kernels.mix import Kernel
+from dynapower.models.entries import KernelModel, PhaseModel, Source
+from dynapower.models.response import Knob, Point, Response
+from dynapower.models.sweep import fit_sweep
+from dynapower.records.sweep_csv import parse_sweeps
+from dynapower.text import printable
+
+FORMAT: Final = "dynapower-models"
+VERSION = 1
+MOST_BYTES = 200_000_000
+
+_Name = Annotated[str, Field(min_length=1, max_length=4096)]
+_Count = Annotated[int, Field(ge=0, lt=2**63)]
+_Amount = Annotated[float, Field(ge=0, lt=1e30)]
+_Positive = Annotated[float, Field(gt=0, lt=1e30)]
+
+
+class Shelf(NamedTuple):
+    """One GPU model's entries."""
+
+    gpu: str
+    phases: list[PhaseModel]
+    kernels: list[KernelModel]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class _Identity(_Record):
+    name: Annotated[str, Field(max_length=4096)]
+    blocks: _Count = 0
+    threads: _Count = 0
+
+    @property
+    def kernel(self) -> Kernel:
+        return Kernel(self.name, self.blocks, self.threads)
+
+
+class _Member(_Identity):
+    share: Annotated[float, Field(gt=0, le=1.000001)]
+
+
+class _Kernel(_Identity):
+    sensitivity: Annotated[float, Field(ge=0, le=1)]
+    sensitivity_sd: _Amount
+    draw_w: _Positive
+    source: Source
+    observed_s: _Amount = 0
+
+
+class _Point(_Record):
+    setting: _Positive
+    slowdown: _Amount
+    slowdown_sd: _Amount
+    power_w: _Positive
+    clock_fraction: _Positive | None = None
+
+
+class _Phase(_Record):
+    name: _Name
+    source: Source
+    observed_s: _Amount = 0
+    knob: Knob = "power"
+    kernels: Annotated[list[_Member], Field(min_length=1, max_length=1000)]
+    points: Annotated[list[_Point], Field(min_length=2, max_length=1000)]
+
+    @model_validator(mode="after")
+    def _is_a_curve(self) -> Self:
+        if any(low.setting >= high.setting for low, high in pairwise(self.points)):
+            raise ValueError("the points must rise in setting")
+        if self.points[-1].slowdown:
+            raise ValueError("the last point is the reference, so its slowdown must be 0")
+        return self
+
+
+class _Gpu(_Record):
+    gpu: _Name
+    phases: list[_Phase] = []
+    kernels: list[_Kernel] = []
+
+
+class _File(_Record):
+    format: Literal["dynapower-models"]
+    version: int
+    gpus: list[_Gpu]
+
+
+def to_json(shelves: Iterable[Shelf]) -> str:
+    gpus = [
+        {
+            "gpu": gpu,
+            "phases": [_phase_json(phase) for phase in phases],
+            "kernels": [kernel_json(model) for model in kernels],
+        }
+        for gpu, phases, kernels in shelves
+    ]
+    return json.dumps({"format": FORMAT, "version": VERSION, "gpus": gpus}, indent=1)
+
+
+def kernel_json(model: KernelModel) -> dict[str, object]:
+    figures = {key: value for key, value in vars(model).items() if key != "kernel"}
+    return {**model.kernel._asdict(), **figures}
+
+
+def _phase_json(phase: PhaseModel) -> dict[str, object]:
+    return {
+        "name": phase.name,
+        "source": phase.source,
+        "observed_s": phase.observed_s,
+        "knob": phase.response.knob,
+        "kernels": [{**kernel._asdict(), "share": share} for kernel, share in phase.shares.items()],
+        "points": [point._asdict() for point in phase.response.points],
+    }
+
+
+def read_models(path: Path) -> list[Shelf]:
+    """Reads an export, or fits models to a sweep, whichever the file holds."""
+    text = read_text(path, MOST_BYTES)
+    if text.lstrip().startswith(("{", "[")):
+        return _parse_export(path, text)
+    shelves: dict[str, Shelf] = {}
+    for sweep in parse_sweeps(path, text):
+        lesson, shelf = fit_sweep(sweep), shelves.setdefault(sweep.gpu, Shelf(sweep.gpu, [], []))
+        shelf.phases.append(lesson.phase)
+        shelf.kernels.extend(lesson.kernels)
+    return list(shelves.values())
+
+
+def _parse_export(path: Path, text: str) -> list[Shelf]:
+    try:
+        content = json.loads(text)
+        version = content.get("version") if isinstance(content, dict) else None
+        if isinstance(version, int) and version > VERSION:
+            raise DynaPowerError(f"{path} has format {version}. Install a newer DynaPower")
+        file = _File.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = printable(".".join(map(str, first["loc"]))) or "the file"
+        raise DynaPowerError(f"{path}: {where}: {first['msg']}") from error
+    except (ValueError, RecursionError) as error:
+        raise DynaPowerError(f"{path} is not valid JSON: {error}") from error
+    return [
+        Shelf(gpu.gpu, [*map(_phase_model, gpu.phases)], [*map(_kernel_model, gpu.kernels)])
+        for gpu in file.gpus
+    ]
+
+
+def _phase_model(phase: _Phase) -> PhaseModel:
+    response = Response(tuple(Point(**dict(point)) for point in phase.points), phase.knob)
+    shares = {member.kernel: member.share for member in phase.kernels}
+    return PhaseModel(phase.name, shares, response, phase.source, phase.observed_s)
+
+
+def _kernel_model(row: _Kernel) -> KernelModel:
+    return KernelModel(
+        row.kernel, row.sensitivity, row.sensitivity_sd, row.draw_w, row.source, row.observed_s
+    )

@@ -1,0 +1,19 @@
+# /etc/dynapower/config.yaml. docs/policies.md lists every key.
+# Check it with `dynapower policy check`, and apply it with `systemctl reload dynapower`.
+version: 1
+
+daemon:
+  listen: 127.0.0.1:9853  # /healthz and /metrics. 0.0.0.0:9853 lets Prometheus in.
+
+global:
+  default_policy: observe  # Jobs that ask for nothing are measured, and never slowed.
+  max_power_limit: 100%
+
+# Beside the built-in off, observe, performance, balanced, eco and min-energy.
+policies:
+  - name: overnight
+    description: For work that nobody is waiting for.
+    max_slowdown: 20%
+  - name: capped
+    description: A fixed limit, whatever it costs.
+    power_limit: 60%
