@@ -1,0 +1,74 @@
+"""A site in a scratch folder: its configuration, its daemon and the installed commands."""
+
+import os
+import signal
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import httpx
+import yaml
+
+from tests.support.waiting import wait_for
+
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+
+
+def clean_environment():
+    foreign = ("SLURM", "CUDA_", "DYNAPOWER_", "ENVIRONMENT", "NOTIFY_SOCKET")
+    environ = {key: value for key, value in os.environ.items() if not key.startswith(foreign)}
+    return environ | {"PATH": f"{SCRIPTS}:{os.environ['PATH']}"}
+
+
+class Site:
+    def __init__(self, folder, environment):
+        self.folder, self.config, self.socket = folder, folder / "config.yaml", folder / "api.sock"
+        self.log = folder / "daemon.log"
+        self.environment = clean_environment() | environment
+        self.environment["DYNAPOWER_SOCKET"] = str(self.socket)
+        self.api = httpx.Client(
+            transport=httpx.HTTPTransport(uds=str(self.socket)), base_url="http://node", timeout=20
+        )
+        self.daemon = None
+        self.configure()
+
+    def configure(self, site=None, policies=(), **daemon):
+        place = {"state_dir": str(self.folder / "state"), "socket": str(self.socket)}
+        daemon = {**place, "listen": "off", "gpu_order": "pci", **daemon}
+        content = {"daemon": daemon, "global": site or {}, "policies": list(policies)}
+        self.config.write_text(yaml.safe_dump(content))
+
+    def start(self, prefix=()):
+        with self.log.open("w") as log:
+            command = [*prefix, "dynapower", "daemon", "--config", self.config]
+            self.daemon = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
+        wait_for(lambda: " serves " in self.log.read_text() or self.daemon.poll() is not None, 60)
+        assert self.daemon.poll() is None, self.log.read_text()
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        self.daemon.send_signal(how)
+        return self.daemon.wait(30)
+
+    def close(self):
+        self.api.close()
+        if self.daemon:
+            self.stop(signal.SIGKILL)
+            print(self.log.read_text())
+
+    def run(self, *command, **variables):
+        environ = self.environment | variables
+        return subprocess.run(command, env=environ, capture_output=True, text=True, timeout=180)
+
+    def hook(self, name, job_id=1, policy=None, gpus="0", **variables):
+        slurm = {"SLURM_JOB_ID": str(job_id), "SLURM_JOB_UID": str(os.getuid())}
+        slurm |= {
+            "SLURM_JOB_GPUS": gpus,
+            "SLURM_JOB_COMMENT": f"dynapower:{policy}" if policy else "",
+        }
+        done = self.run("dynapower-hook", name, **slurm | variables)
+        assert done.returncode == 0
+        return done
+
+    def get(self, route):
+        return self.api.get(route).raise_for_status().json()
