@@ -28,7 +28,7 @@ def build_app(node: Node, health: Health) -> ASGIApp:
     @app.get("/healthz")
     async def healthz() -> Json:
         gpus = node.gpus()
-        failing = sum(gpu.problem is not None for gpu in gpus)
+        failing = sum(gpu.problem is not None for gpu in gpus) + len(node.stranded)
         return {"status": "degraded" if failing else "ok", "gpus": len(gpus), "failing": failing}
 
     @app.get("/metrics", response_class=Response)

@@ -9,7 +9,7 @@ from dynapower.api.access import is_admin, user_name
 from dynapower.api.reading import Caller, ThisNode, may_run, visible_job
 from dynapower.api.views import Json, gpu_view, job_view
 from dynapower.defaults import PROBE
-from dynapower.node.node import Allocation, Conflict
+from dynapower.node.node import STRANDED, Allocation, Conflict
 from dynapower.policy.matching import JobFacts, requested_in
 from dynapower.sockets import Peer
 from dynapower.text import printable
@@ -93,7 +93,8 @@ def end_job(job_id: str, node: ThisNode, caller: Caller) -> Json:
 @router.post("/reset")
 def reset(node: ThisNode, caller: Caller) -> list[Json]:
     _require_admin(caller, "reset the GPUs")
-    return [gpu_view(status, [], has_strangers=False) for status in node.reset()]
+    stranded = [{"uuid": uuid, "problem": STRANDED} for uuid in node.stranded]
+    return [*(gpu_view(status, [], has_strangers=False) for status in node.reset()), *stranded]
 
 
 def _require_admin(caller: Peer, act: str) -> None:

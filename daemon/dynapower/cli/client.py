@@ -1,8 +1,10 @@
 """Calls the daemon over its Unix socket. `http.client` would double the hook's start-up time."""
 
 import json
+import math
 import os
 import socket
+import struct
 from typing import Any
 
 from dynapower.defaults import SOCKET
@@ -50,8 +52,11 @@ class Client:
     def _exchange(self, request: bytes) -> bytes:
         answer = bytearray()
         with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(self._timeout_s)
+            # A blocking connect waits its turn in a full backlog. One with a timeout would not.
+            wait = struct.pack("@ll", math.ceil(self._timeout_s), 0)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, wait)
             connection.connect(self._path)
+            connection.settimeout(self._timeout_s)
             connection.sendall(request)
             while len(answer) < MOST_ANSWER_BYTES and (part := connection.recv(65536)):
                 answer += part

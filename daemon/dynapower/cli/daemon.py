@@ -45,9 +45,9 @@ def daemon(config: ConfigOption = None) -> None:
                     service.reload(config_path(config))
                 service.poll(0.25)
             _tell_systemd("STOPPING=1")
-        if left := [each for each in service.node.gpus() if each.is_changed]:
-            indices = ", ".join(str(each.info.index) for each in left)
-            raise DynaPowerError(f"GPU {indices} could not be put back. Run `dynapower-reset`")
+        changed = [each.info.uuid for each in service.node.gpus() if each.is_changed]
+        if left := ", ".join([*changed, *service.node.stranded]):
+            raise DynaPowerError(f"{left} could not be put back. Run `dynapower-reset`")
     log.info("stopped, with every GPU as it was found")
 
 

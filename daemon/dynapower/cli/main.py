@@ -27,15 +27,12 @@ def _print_version(is_asked: bool) -> None:
 
 @app.callback()
 def _before_any_command(
-    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
     # Our matrices are tiny, and a BLAS thread for each core would spin beside the jobs.
-    # `run` hands its environment on, and does no algebra.
-    if context.invoked_subcommand != "run":
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 def main() -> None:

@@ -109,7 +109,7 @@ def import_models(
 
     shelves = read_models(file)
     wanted = _models_named(gpu, [shelf.gpu for shelf in shelves], str(file))
-    if as_gpu is not None and (len(wanted) > 1 or not as_gpu.strip()):
+    if as_gpu is not None and (len(wanted) > 1 or not (as_gpu.strip() and as_gpu.isprintable())):
         raise DynaPowerError("--as-gpu needs a name, and one GPU model: choose it with --gpu")
     added = []
     with _open_store(config) as store, store.writing():

@@ -4,7 +4,7 @@ import os
 import shlex
 import signal
 import subprocess
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Annotated
 
 import typer
@@ -12,6 +12,7 @@ import typer
 from dynapower.cli.client import Client, Refused, Unreachable
 from dynapower.cli.console import say
 from dynapower.cli.injection import inherited, start_task
+from dynapower.errors import DynaPowerError
 from dynapower.text import printable
 
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
@@ -30,13 +31,18 @@ def run(
     ] = None,
 ) -> None:
     """Run a command under a policy, without Slurm. Exits as the command does."""
-    client, environ = Client(), dict(os.environ)
+    client, environ = Client(), _environment_as_given()
     listed = environ.get("CUDA_VISIBLE_DEVICES") if gpus is None else gpus
     wanted = (listed or "").replace(",", " ").split()
+    if "SLURM_JOB_ID" in environ:
+        say("inside a Slurm job, the job's own policy holds. The command runs as it is")
+        raise typer.Exit(_wait_for(command, environ))
     if listed is not None and wanted in ([], ["-1"]):
         say("no GPU is visible to the command, so it runs unmanaged")
         raise typer.Exit(_wait_for(command, environ))
     try:
+        if gpus is None:
+            _check_ordinals(client, wanted, environ)
         job = client.call("POST", "/v1/runs", {"policy": policy, "gpus": wanted})
     except Unreachable as error:
         say(f"{error}. The command runs unmanaged")
@@ -51,6 +57,23 @@ def run(
     finally:
         _end(client, job["id"])
     raise typer.Exit(exit_status)
+
+
+def _environment_as_given() -> dict[str, str]:
+    """Python adds LC_CTYPE to its own, which would change how the command treats text."""
+    entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    return dict(entry.split("=", 1) for entry in entries if entry.find("=") > 0)
+
+
+def _check_ordinals(client: Client, wanted: list[str], environ: dict[str, str]) -> None:
+    """CUDA numbers the fastest GPU first, and NVML goes by the bus. Among equals they agree."""
+    if environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or not any(map(str.isdigit, wanted)):
+        return
+    if len({gpu["name"] for gpu in client.call("GET", "/v1/gpus")}) > 1:
+        raise DynaPowerError(
+            "this node's GPUs differ, so the numbers in CUDA_VISIBLE_DEVICES are ambiguous. "
+            "Give --gpus, or set CUDA_DEVICE_ORDER=PCI_BUS_ID"
+        )
 
 
 def _inject(client: Client, job_id: str, command: list[str], environ: dict[str, str]) -> None:

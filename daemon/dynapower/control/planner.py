@@ -64,11 +64,15 @@ def price_of(step: int) -> float:
     return float(_PRICES[step, 0])
 
 
-def clearing_price(offers: Sequence[tuple[float, Offer]], target: float) -> int:
-    """The lowest price at which the phases, weighted by their shares, stay within `target`."""
+def clearing_price(offers: Sequence[tuple[float, Offer]], target: float, burst: float) -> int:
+    """The lowest price at which the phases, weighted by their shares, stay within `target`.
+
+    Rungs are coarse, so that leaves some over. One step more is taken if it is within `burst`.
+    """
     planned = sum((share * each.slowdowns for share, each in offers), np.zeros(len(_PRICES)))
     within = planned <= target
-    return int(within.argmax()) if within.any() else len(_PRICES) - 1
+    price = int(within.argmax()) if within.any() else len(_PRICES) - 1
+    return price - 1 if price and planned[price - 1] <= burst else price
 
 
 def _within_reach(study: Study, draw_w: float) -> NDArray[np.bool_]:

@@ -12,6 +12,8 @@ from dynapower.control.study import Study
 
 # Credit is spent over this share of the job's age, and no faster than this.
 SPEND_OVER, SPEND_OVER_S = 0.04, 12.0
+# The next rung down is taken once the credit would pay for this long on it.
+BURST_S = 12.0
 # Debt is repaid this many times as fast.
 REPAY_FASTER = 3.0
 # References last at least this many seconds times the root of a phase's age, in all.
@@ -65,7 +67,8 @@ class Spending:
         horizon_s = max(SPEND_OVER_S, SPEND_OVER * tally.seconds, exposed_s, round_s)
         # A phase that costs more than the budget runs on what the others have put by.
         target = income + credit_s / horizon_s * (1 if credit_s > 0 else REPAY_FASTER)
-        price = planner.clearing_price(claims, target)
+        burst = income + credit_s / max(BURST_S, exposed_s, round_s) if credit_s > 0 else target
+        price = planner.clearing_price(claims, target, burst)
         worth = planner.price_of(price) / (2 * max(offer.gains[price], SMALLEST_GAIN))
         before = self._worth.get(phase, worth)
         self._worth[phase] = before + 0.2 * (min(worth, 2 * before + 5) - before)

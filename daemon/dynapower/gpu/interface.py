@@ -24,6 +24,10 @@ class GpuError(DynaPowerError):
     pass
 
 
+class GpuRefusal(GpuError):
+    """The driver turned the call down, so nothing has changed."""
+
+
 @dataclass(frozen=True)
 class GpuInfo:
     """What does not change while the driver runs. Only the UUID is the GPU's identity."""
@@ -37,6 +41,8 @@ class GpuInfo:
     max_limit_w: float | None = None
     default_limit_w: float | None = None
     clocks_mhz: tuple[int, ...] = ()
+    # The GPUs that the driver counts, with those that do not answer.
+    driver_count: int | None = None
 
     @property
     def has_limit_range(self) -> bool:

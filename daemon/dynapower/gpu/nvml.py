@@ -11,7 +11,7 @@ import time
 from collections import deque
 from typing import Any, Self
 
-from dynapower.gpu.interface import GpuError, GpuInfo, Reading
+from dynapower.gpu.interface import GpuError, GpuInfo, GpuRefusal, Reading
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +139,7 @@ def _parse(raw: bytes) -> dict[str, Any]:
         raise GpuError("the NVML process has ended")
     message: dict[str, Any] = json.loads(raw)
     if "error" in message:
-        raise GpuError(message["error"])
+        raise (GpuRefusal if message.get("is_refusal") else GpuError)(message["error"])
     return message
 
 

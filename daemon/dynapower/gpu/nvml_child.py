@@ -20,6 +20,7 @@ from dynapower.gpu.nvml_device import NvmlDevice
 
 # A GPU that has not answered by then is left out, so that the others can be served.
 DISCOVERY_S = 15.0
+_REFUSALS = (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_NO_PERMISSION)
 _CURES = {
     nvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
         "no NVIDIA driver was found: libnvidia-ml.so.1 is missing. Install the driver, or try "
@@ -80,7 +81,7 @@ def _answer(device: NvmlDevice, call: str, value: Any) -> dict[str, Any]:
         else:
             device.set_clock_ceiling(value)
     except nvml.NVMLError as error:
-        return {"error": _explain(error)}
+        return {"error": _explain(error), "is_refusal": error.value in _REFUSALS}
     except GpuError as error:
         return {"error": str(error)}
     return {}

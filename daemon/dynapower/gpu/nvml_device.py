@@ -37,6 +37,7 @@ class NvmlDevice:
             max_limit_w=_scaled(high_mw, 1000),
             default_limit_w=_scaled(self._ask(nvml.nvmlDeviceGetPowerManagementDefaultLimit), 1000),
             clocks_mhz=self._supported_clocks(),
+            driver_count=nvml.nvmlDeviceGetCount(),
         )
         self._slow, self._slow_due_s = Reading(), 0.0
 

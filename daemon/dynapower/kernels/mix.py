@@ -29,12 +29,16 @@ class Mix(NamedTuple):
     usage: Usage
 
 
+def add_usage(total: Usage, more: Usage) -> None:
+    for kernel, used in more.items():
+        before = total.get(kernel)
+        total[kernel] = used if before is None else (before[0] + used[0], before[1] + used[1])
+
+
 def total_usage(mixes: Iterable[Mix]) -> Usage:
     total: Usage = {}
     for mix in mixes:
-        for kernel, used in mix.usage.items():
-            before = total.get(kernel)
-            total[kernel] = used if before is None else (before[0] + used[0], before[1] + used[1])
+        add_usage(total, mix.usage)
     return total
 
 

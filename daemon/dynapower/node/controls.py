@@ -3,7 +3,7 @@
 import logging
 
 from dynapower.errors import DynaPowerError
-from dynapower.gpu.interface import Gpu, GpuError
+from dynapower.gpu.interface import Gpu, GpuError, GpuRefusal
 from dynapower.records.database import RecordsError
 from dynapower.records.journal import Entry, Journal
 
@@ -49,9 +49,14 @@ class Controls:
         if mhz is None:
             self._lift_clock_ceiling()
             return
-        if not self._entry.has_clock_ceiling:
-            self._promise(self._entry._replace(has_clock_ceiling=True))
-        self._gpu.set_clock_ceiling(mhz)
+        before = self._entry
+        if not before.has_clock_ceiling:
+            self._promise(before._replace(has_clock_ceiling=True))
+        try:
+            self._gpu.set_clock_ceiling(mhz)
+        except GpuRefusal:
+            self._note(before)  # or lifting it would be refused too, for ever
+            raise
         self.clock_mhz = mhz
         self.changes += 1
 
@@ -79,7 +84,8 @@ class Controls:
         except GpuError:
             current_w = None  # a broken sensor is no reason to leave the limit
         ours_w = self._entry.our_limits_w
-        if current_w is None or not ours_w or any(is_same(current_w, w) for w in ours_w):
+        may_be_ours = current_w is None or not ours_w or any(is_same(current_w, w) for w in ours_w)
+        if may_be_ours and not is_same(current_w, self.found_limit_w):
             self._put_limit_back()
         else:
             self.disown_limit()

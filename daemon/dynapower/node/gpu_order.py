@@ -46,7 +46,7 @@ class SlurmGpus:
         if self._order == "slurm":
             return [by_minor.get(minor) for minor in self._minors(node, slurm_conf)]
         # With a GPU missing, those after it would each be taken for a neighbour.
-        if {gpu.index for gpu in gpus} != set(range(len(gpus))):
+        if any((gpu.driver_count or 0) > len(gpus) for gpu in gpus):
             raise DynaPowerError("a GPU is missing from NVML, so positions cannot be trusted")
         if self._order == "pci":
             return [gpu.uuid for gpu in sorted(gpus, key=lambda g: (g.pci_bus_id or "", g.index))]

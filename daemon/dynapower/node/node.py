@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 START_WAIT_S, RESTORE_WAIT_S, SHUTDOWN_WAIT_S = 0.04, 2.0, 10.0
 # Kernel records further than this from now, back and forward, are not believed.
 OLDEST_RECORD_S, NEWEST_RECORD_S = 60.0, 1.0
+STRANDED = "it was left changed, and was missing when the daemon started. Restart the daemon"
 _UNTRACED = "Not traced, since tracing used up the budget when this work last ran."
 
 
@@ -60,6 +61,10 @@ class Node:
         self._resolver = ThreadPoolExecutor(1, "gpu-order")
         self._lock = threading.RLock()
         self._jobs: dict[str, Job] = {}
+        # GPUs that an earlier daemon left changed, and that the driver does not list now.
+        self.stranded = sorted(journal.entries().keys() - self._workers.keys())
+        for uuid in self.stranded:
+            log.error("%s: %s", uuid, STRANDED)
         # The first tick puts back whatever an earlier daemon left.
         wait([w.submit(w.station.tick) for w in self._workers.values()], RESTORE_WAIT_S)
 
@@ -94,8 +99,8 @@ class Node:
             raise Conflict("the daemon cannot see this process. Run it in the daemon's namespace")
         with self._lock:
             holders = {uuid: job for job in self._jobs.values() for uuid in job.uuids}
-            if any(not job.uuids and not job.notices for job in self._jobs.values()):
-                raise Conflict("a Slurm job is starting here. Try again in a moment")
+            if any(not job.uuids for job in self._jobs.values()):
+                raise Conflict("a Slurm job is here whose GPUs are not known. Try again later")
             uuids = [self._uuid_of(item) for item in wanted]
             uuids = list(dict.fromkeys(uuids)) or [u for u in self._workers if u not in holders]
             if not uuids or holders.keys() & uuids:

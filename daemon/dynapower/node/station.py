@@ -55,9 +55,10 @@ class Station:
         return BUSY_TICK_S if self.tenancies else IDLE_TICK_S
 
     def admit(self, terms: Terms) -> None:
-        """A job that is here already starts afresh under the new terms."""
-        self.release(terms.job_id)
-        self.tenancies += (Tenancy(terms, self._clock.now()),)
+        """A job that is here already starts afresh under the new terms, unless it stood down."""
+        before, tenancy = self.release(terms.job_id), Tenancy(terms, self._clock.now())
+        tenancy.stood_down = before.stood_down if before else None
+        self.tenancies += (tenancy,)
         self._learned_s = self._clock.now()
         if len(self.tenancies) > 1:
             self.stand_down("observed", "Left as found: the GPU is shared with another job.")
@@ -138,9 +139,11 @@ class Station:
     def _decide(self, tenancy: Tenancy, reading: Reading, seen: Observation) -> Decision | None:
         if tenancy.controller is None:
             self._begin(tenancy, reading, seen.now_s)
+        elif reading.limit_w is None:
+            raise GpuError("the limit can no longer be read")
         elif not is_same(reading.limit_w, self._expected_w):
             self._controls.disown_limit()
-            shown = f"{reading.limit_w:.0f} W" if reading.limit_w else "unknown"
+            shown = f"{reading.limit_w:.0f} W"
             log.warning("GPU %d: someone else set the limit, which is %s", self.info.index, shown)
             tenancy.stand_down("yielded", f"Left alone: someone else set the limit to {shown}.")
         controller, bounds, current_w = tenancy.controller, tenancy.bounds, self._expected_w

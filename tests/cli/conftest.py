@@ -1,0 +1,24 @@
+import subprocess
+
+import pytest
+
+from tests.support.curves import SHAPES, as_csv
+from tests.support.site import clean_environment
+
+
+@pytest.fixture
+def dynapower(tmp_path):
+    """Runs the command in a folder that has curves.csv and config.yaml. Gives what it printed."""
+    (tmp_path / "curves.csv").write_text(as_csv(SHAPES.values()))
+    (tmp_path / "config.yaml").write_text(f"daemon: {{state_dir: {tmp_path}/state}}")
+
+    def run(line, fails=False):
+        command = ["dynapower", *line.split()]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=clean_environment(), capture_output=True, text=True
+        )
+        assert (done.returncode != 0) == fails, done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stderr if fails else done.stdout
+
+    return run

@@ -1,0 +1,96 @@
+import shutil
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from dynapower.cli.hook import HOOKS
+from dynapower.defaults import PROBE
+from tests.support.needs import ROOT
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def running(site):
+    site.configure(policies=[{"name": "steady", "power_limit": "300W"}])
+    return site.start()
+
+
+def test_hooks_are_safe_to_repeat_and_an_epilog_needs_no_prolog(running, rig):
+    assert running.hook("epilog", 5).stderr == ""
+    for _ in range(2):
+        running.hook("prolog", policy="steady")
+        wait_for(lambda: rig.gpus[0].limit_w == 300)
+    for _ in range(2):
+        assert running.hook("epilog").stderr == ""
+    assert (rig.gpus[0].limit_w, rig.gpus[0].writes, running.get("/v1/jobs")) == (600, 2, [])
+
+
+def test_the_task_prolog_injects_the_probe_unless_it_should_not(running):
+    running.hook("prolog", policy="balanced")
+    assert running.hook("task-prolog").stdout.splitlines() == [
+        f"export CUDA_INJECTION64_PATH={PROBE}",
+        f"export DYNAPOWER_PROBE_SOCKET={running.socket}.probe",
+        "export DYNAPOWER_JOB=1",
+    ]
+    assert running.hook("task-prolog", DYNAPOWER_PROBE="0").stdout == ""
+    assert running.hook("task-prolog", CUDA_INJECTION64_PATH="/opt/profiler.so").stdout == ""
+
+
+def test_a_probe_inherited_from_the_submitting_job_is_removed(running):
+    running.hook("prolog", policy="off")
+    output = running.hook("task-prolog", CUDA_INJECTION64_PATH=str(PROBE)).stdout
+    assert "unset CUDA_INJECTION64_PATH" in output
+    assert "export" not in output
+
+
+def test_a_comment_stays_text(running):
+    running.hook("prolog", SLURM_JOB_COMMENT="dynapower:x\x1b[2J\udcff\nexport LD_PRELOAD=/evil")
+    (line,) = running.hook("task-prolog", SLURM_JOB_NAME="a\nb\udcfe").stdout.splitlines()
+    assert line.startswith("print dynapower: There is no policy")
+    assert line.isprintable()
+
+
+@pytest.mark.parametrize(
+    "variables", [{"SLURM_JOB_ID": "1/../x"}, {"SLURM_JOB_UID": "x"}, {"SLURM_JOB_NUM_NODES": "0"}]
+)
+def test_bad_variables_are_reported_and_fail_nothing(running, variables):
+    assert running.hook("prolog", **variables).stderr.startswith("dynapower-hook: ")
+    assert running.get("/v1/jobs") == []
+
+
+@pytest.mark.parametrize("name", [*HOOKS, "nonsense"])
+def test_with_no_daemon_a_hook_exits_0_and_says_nothing_to_slurm(site, name):
+    assert site.hook(name).stdout == ""
+
+
+def test_a_daemon_that_never_answers_is_given_up_on(site):
+    with socket.socket(socket.AF_UNIX) as deaf:
+        deaf.bind(str(site.socket))
+        deaf.listen()
+        # The client's own, longer timeout would print an error. The deadline prints nothing.
+        assert site.hook("epilog").stderr == ""
+
+
+def test_an_epilog_that_gave_up_on_a_stalled_daemon_still_counts(running, rig):
+    running.hook("prolog", policy="steady")
+    wait_for(lambda: rig.gpus[0].limit_w == 300)
+    running.daemon.send_signal(signal.SIGSTOP)
+    running.hook("epilog")
+    running.daemon.send_signal(signal.SIGCONT)
+    assert wait_for(lambda: rig.gpus[0].limit_w == 600)
+
+
+@pytest.mark.parametrize(
+    ("name", "body"), [*zip(HOOKS, ["exit 9", "kill -9 $$", "exit 1", "sleep 600"], strict=True)]
+)
+def test_the_scripts_find_the_program_with_no_path_and_outlive_its_failure(folder, name, body):
+    hooks = shutil.copytree(ROOT / "slurm", folder / "share/dynapower/slurm")
+    program = folder / "bin/dynapower-hook"
+    program.parent.mkdir()
+    program.write_text(f'#!/bin/sh\necho "$1"\n{body}\n')
+    program.chmod(0o755)
+    (folder / "linked").symlink_to(hooks / name)
+    done = subprocess.run([folder / "linked"], env={}, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout) == (0, f"{name}\n")

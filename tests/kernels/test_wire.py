@@ -1,0 +1,58 @@
+import contextlib
+import struct
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dynapower.kernels.mix import Kernel
+from dynapower.kernels.wire import MAGIC, MOST_NAMES, Batch, Decoder, Encoder, WireError
+
+UUID = "GPU-00112233-4455-6677-8899-aabbccddeeff"
+BATCH = Batch(UUID, 10.0, 10.25, {Kernel("gemm", 64, 128): (3, 0.125)})
+# Version 1, as probes in running jobs send it. These bytes must always decode.
+VERSION_1 = [
+    b"DPWR\x01\x00\x01\x00gemm\x00",
+    b"DPWR\x01\x00\x02\x00"
+    + bytes.fromhex("00112233445566778899aabbccddeeff")
+    + struct.pack("<QQII", 10_000_000_000, 10_250_000_000, 0, 1)
+    + struct.pack("<IIIIQ", 0, 64, 128, 3, 125_000_000),
+]
+
+
+def decoded(messages):
+    decoder = Decoder()
+    return [decoder.decode(message) for message in messages][-1]
+
+
+def test_version_1_is_what_is_read_and_written():
+    assert decoded(VERSION_1) == BATCH
+    assert Encoder().encode(BATCH) == VERSION_1
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        pytest.param([b""], id="empty"),
+        pytest.param([b"DPWR\x02\x00\x02\x00"], id="a later version"),
+        pytest.param(VERSION_1[1:], id="an unknown name"),
+        pytest.param([VERSION_1[0], VERSION_1[1][:-1]], id="cut short"),
+        pytest.param([VERSION_1[0][:-1]], id="an unfinished name"),
+        pytest.param([VERSION_1[0] + b"x" * 512 + b"\0"], id="a long name"),
+        pytest.param([VERSION_1[0] + b"x\0" * MOST_NAMES], id="too many names"),
+    ],
+)
+def test_bad_messages_are_refused(messages):
+    with pytest.raises(WireError):
+        decoded(messages)
+
+
+@given(st.integers(0, 4), st.binary(max_size=120), st.integers(8, 71))
+def test_any_bytes_are_decoded_or_refused(kind, noise, at):
+    mutated = VERSION_1[1][:at] + noise[:4] + VERSION_1[1][at + 4 :]
+    for message in (struct.pack("=IHH", MAGIC, 1, kind) + noise, mutated):
+        with contextlib.suppress(WireError):
+            found = decoded([VERSION_1[0], message])
+            if isinstance(found, Batch):
+                assert found.start_s <= found.end_s
+                assert all(min(used) > 0 for used in found.usage.values())

@@ -1,0 +1,108 @@
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from dynapower.kernels.mix import Kernel
+from dynapower.models.entries import Lesson
+from dynapower.models.predict import predict
+from dynapower.models.sweep import fit_sweep
+from dynapower.records import store as store_module
+from dynapower.records.database import RecordsError
+from dynapower.records.exchange import read_models
+from dynapower.records.journal import Entry, Journal
+from dynapower.records.store import ModelStore
+from tests.support.curves import SHAPES
+
+SMOOTH, GENTLE = (fit_sweep(SHAPES[name]) for name in ("smooth", "gentle"))
+FORMATS = Path(__file__).with_name("formats")
+
+
+def learned(lesson, name, kernel):
+    phase = replace(lesson.phase, name=name, source="learned", shares={kernel: 1.0})
+    return Lesson(phase, (replace(lesson.kernels[0], kernel=kernel, source="learned"),))
+
+
+@pytest.fixture
+def store(tmp_path):
+    with ModelStore(tmp_path / "models.db") as store:
+        yield store
+
+
+def test_models_outlive_the_process_and_belong_to_one_gpu_model(store, tmp_path):
+    store.put("H100", [SMOOTH.phase], SMOOTH.kernels)
+    with ModelStore(tmp_path / "models.db") as later:
+        assert later.library("H100").all_phases() == [SMOOTH.phase]
+        assert later.library("H100").all_kernels() == list(SMOOTH.kernels)
+        assert predict({Kernel("smooth", 9, 9): 1.0}, later.library("A100")) is None
+
+
+def test_a_model_for_the_launch_size_beats_one_for_any_size(store):
+    exact, other = Kernel("smooth", 8, 32), Kernel("smooth", 9, 32)
+    store.put("H100", [], [*SMOOTH.kernels, replace(GENTLE.kernels[0], kernel=exact)])
+    found = store.library("H100").kernels([exact, other, Kernel("unknown")])
+    assert {kernel: model.draw_w for kernel, model in found.items()} == {exact: 560, other: 680}
+
+
+def test_learning_replaces_learning_and_never_an_import(store):
+    store.put("H100", [SMOOTH.phase], SMOOTH.kernels)
+    for name in ("first", "second"):
+        store.learn("H100", [learned(GENTLE, name, Kernel("smooth"))])
+    library = store.library("H100")
+    assert [phase.name for phase in library.all_phases()] == ["second", "smooth"]
+    assert predict({Kernel("smooth"): 1.0}, library).origin == "the imported phase smooth"
+
+
+def test_the_oldest_lessons_make_room(store, monkeypatch):
+    monkeypatch.setattr(store_module, "MOST_LEARNED_PHASES", 2)
+    store.learn("H100", [learned(GENTLE, name, Kernel(name)) for name in "abc"])
+    assert [model.kernel.name for model in store.library("H100").all_kernels()] == ["b", "c"]
+
+
+def test_a_new_mix_of_known_kernels_lies_between_them(store):
+    for lesson in (SMOOTH, GENTLE):
+        store.put("H100", [lesson.phase], lesson.kernels)
+    library = store.library("H100")
+    mixed = predict({Kernel("smooth"): 0.5, Kernel("gentle"): 0.5}, library).response
+    low_w, high_w = (lesson.phase.response.best(0.05).setting for lesson in (GENTLE, SMOOTH))
+    assert low_w < mixed.best(0.05).setting < high_w
+    assert predict({Kernel("smooth"): 0.5, Kernel("unknown"): 0.5}, library) is None
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [("PRAGMA user_version = 99", "install the newer"), ("PRAGMA application_id = 1", "another")],
+)
+def test_a_newer_or_foreign_database_is_refused_untouched(tmp_path, change, complaint):
+    path = tmp_path / "models.db"
+    ModelStore(path).close()
+    with closing(sqlite3.connect(path)) as db:
+        db.execute(change)
+    before = path.read_bytes()
+    with pytest.raises(RecordsError, match=complaint):
+        ModelStore(path)
+    assert path.read_bytes() == before
+
+
+def restored(dump, path):
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript((FORMATS / dump).read_text())
+    return path
+
+
+def test_version_1_of_the_store_and_the_export_opens_whole(tmp_path):
+    ((gpu, phases, kernels),) = read_models(FORMATS / "export-1.json")
+    assert phases[0].response.points[0] == (300, 0.25, 0.01, 299, 0.7)
+    with ModelStore(restored("models-1.sql", tmp_path / "db")) as store:
+        assert (store.library(gpu).all_phases(), store.library(gpu).all_kernels()) == (
+            phases,
+            kernels,
+        )
+
+
+def test_version_1_of_the_journal_opens_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("dynapower.records.journal.boot_id", lambda: "this boot")
+    with Journal(restored("journal-1.sql", tmp_path / "db")) as journal:
+        assert journal.entries() == {"GPU-1": Entry("GPU-1", 600, (400, 300), True)}
