@@ -30,13 +30,17 @@ class Tally:
         return Tally(*map(float.__add__, vars(self).values(), vars(other).values()))
 
 
-def credit_s(tally: Tally, probe_s: float, max_slowdown: float) -> float:
-    """The time that the job can still lose, were it to end now. Negative when in debt."""
+def margin_s(tally: Tally) -> float:
+    """What is held back because the loss is only estimated."""
     sd = math.sqrt(tally.lost_variance)
     grace_s = max(GRACE_S, GRACE_SHARE * tally.seconds)
-    margin_s = WORST_SIGMAS * sd - grace_s
-    margin_s = min(margin_s, tally.most_lost_s - tally.lost_s)
-    lost_s = tally.lost_s + probe_s + max(USUAL_SIGMAS * sd, margin_s)
+    worst_s = min(WORST_SIGMAS * sd - grace_s, tally.most_lost_s - tally.lost_s)
+    return max(USUAL_SIGMAS * sd, worst_s)
+
+
+def credit_s(tally: Tally, probe_s: float, max_slowdown: float) -> float:
+    """The time that the job can still lose, were it to end now. Negative when in debt."""
+    lost_s = tally.lost_s + probe_s + margin_s(tally)
     return max_slowdown * (tally.seconds - lost_s) - lost_s
 
 

@@ -16,7 +16,7 @@ from dynapower.control.notebook import Notebook
 from dynapower.control.phases import TOO_SHORT_S, Phase
 from dynapower.control.planner import Goal
 from dynapower.control.progress import Judge
-from dynapower.control.schedule import Schedule, shared_reference_share, slot_length
+from dynapower.control.schedule import SLOT_S, Schedule, slot_length
 from dynapower.control.settling import Settling
 from dynapower.control.spending import Plan, Spending
 from dynapower.control.study import Study
@@ -26,7 +26,7 @@ from dynapower.models.ladder import Ladder
 # Rollbacks aside, a GPU's limit changes at most twice a second.
 CHANGE_EVERY_S = 0.5
 # A well-known rung is held for this share of the time spent on it, before planning again.
-HOLD_SHARE, LONGEST_HOLD_S = 0.25, 22.0
+HOLD_SHARE, LONGEST_HOLD_S = 0.25, 10.0
 
 _STARTING = Decision(None, "reference", "Full power until the job's work has been recognised.")
 
@@ -150,10 +150,12 @@ class Governor:
         slot = math.floor(now_s / slot_s)
         self._plan_at_s = (slot + 1) * slot_s
         self._awaits_reference = not study.has_reference
-        # Peers must agree on the share, so theirs depends on nothing that they measure.
-        age_s = now_s - self._started_s
-        share = shared_reference_share(age_s) if rest else self._spending.reference_share(phase)
-        if self._schedule.is_reference(slot, share):
+        if rest:
+            self._plan_at_s = (math.floor(now_s / SLOT_S) + 1) * SLOT_S
+            is_reference = self._schedule.is_shared_reference(now_s, now_s - self._started_s)
+        else:
+            is_reference = self._schedule.is_reference(slot, self._spending.reference_share(phase))
+        if is_reference:
             return Plan(0, "reference", "a short return, to measure the slowdown")
         if not study.has_reference:
             return Plan(rest, "reference", "measuring its unslowed pace")
@@ -169,7 +171,11 @@ class Governor:
         self._followed, self._hold_until_s = plan, now_s + plan.hold_s
         rung, setting = plan.rung, self._ladder.settings[plan.rung]
         if rung != self._rung:
-            self._settling.asked(now_s, rung, self._guard.expected_change(study, rung))
+            # Our own clock cannot show when the peers' limits have taken hold.
+            clocks_mhz = None if self._ladder.rest else self._guard.expected_change(study, rung)
+            self._settling.asked(now_s, rung, clocks_mhz)
+            if self._ladder.rest and self._rung == 0:
+                study.charge_early_start(rung, self._settling.settle_s)
             self._rung, self._changed_s = rung, now_s
         if rung <= self._ladder.rest:
             self._guard.rest()

@@ -1,5 +1,7 @@
 """Keeps a study for each phase of a job, and the tally of those that are closed."""
 
+from weakref import WeakSet
+
 from dynapower.control.account import Tally
 from dynapower.control.lessons import learned_response, lesson
 from dynapower.control.phases import Phase
@@ -23,6 +25,8 @@ class Notebook:
         self.studies: dict[Phase, Study] = {}
         self._periods_s: dict[Phase, float] = {}
         self._closed = Tally()
+        # A new study could not tell: in a rush, a server is as steady as any other work.
+        self._servers: WeakSet[Phase] = WeakSet()
 
     def study(self, phase: Phase) -> Study:
         study = self.studies.get(phase)
@@ -53,11 +57,15 @@ class Notebook:
                 self._open(phase, Prediction(response, "earlier in this job") if response else None)
 
     def _open(self, phase: Phase, prediction: Prediction | None) -> Study:
-        progress = None if phase is self.blind else Progress(len(self._ladder), self._judge)
+        judge = "latency" if phase in self._servers else self._judge
+        progress = None if phase is self.blind else Progress(len(self._ladder), judge)
         self.studies[phase] = Study(self._ladder, progress, prediction)
         self._periods_s[phase] = phase.period_s
         return self.studies[phase]
 
     def _close(self, phase: Phase) -> None:
-        self._closed += self.studies.pop(phase).tally()
+        study = self.studies.pop(phase)
+        self._closed += study.tally()
+        if study.is_server:
+            self._servers.add(phase)
         del self._periods_s[phase]

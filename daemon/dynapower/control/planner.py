@@ -13,7 +13,7 @@ from dynapower.models.response import TIME_EXPONENT, Objective, Vector
 
 # A rung is tried if it may be some standard deviations better than it looks: this many, times
 # the log of the phase's age. The longer work runs, the more a better rung is worth.
-OPTIMISM = 0.2
+OPTIMISM = 0.45
 # How much harder than any rung tried so far a new one may squeeze, as a log ratio.
 LONGEST_STRIDE = 0.1
 # A limit must promise this share of the energy to be worth setting.
@@ -40,8 +40,8 @@ class Offer(NamedTuple):
     gains: Vector
 
 
-def offer(study: Study, goal: Goal, affordable: float = np.inf) -> Offer:
-    """`affordable` is the highest slowdown that the account can pay for just now."""
+def offer(study: Study, goal: Goal, affordable: float = np.inf, most: float = np.inf) -> Offer:
+    """`affordable` bounds the slowdown that a rung may have, and `most` the one it likely has."""
     ladder, beliefs = study.ladder, study.beliefs()
     time, power = beliefs.likely_slowdown, beliefs.likely_power
     draw_w, time_sd = study.draw_w or ladder.ceiling_w, time.sd
@@ -53,6 +53,7 @@ def offer(study: Study, goal: Goal, affordable: float = np.inf) -> Offer:
     cost[ladder.rest] = (draw_w + goal.host_power_w) * np.exp(exponent * growth[ladder.rest])
     slowdowns = np.expm1(growth)
     allowed = _within_reach(study, draw_w) & (slowdowns + time_sd <= affordable)
+    allowed &= slowdowns <= most
     allowed[ladder.rest] = True
     priced = np.where(allowed, cost, np.inf) + _PRICES * (ladder.ceiling_w * slowdowns)
     rungs = priced.argmin(axis=1)

@@ -13,6 +13,8 @@ Judge = Literal["auto", "throughput", "latency"]
 ROOMY = 0.8
 # Above this share, requests queue, and any slowdown is magnified.
 SATURATED = 0.85
+# A rush is over once it has not been seen for this long.
+RUSH_LASTS_S = 20.0
 # After this many slow samples in a row, it is no pause: the job has changed pace.
 LONGEST_PAUSE = 3
 # A job's pace wanders by itself, so only samples within about ten seconds are compared.
@@ -31,21 +33,22 @@ class Progress:
         self._judge = judge
         self._weights: dict[Kernel, float] = {}
         self._throughput = Evidence(rungs, first_noise=0.03, least_noise=0.004, drift=PACE_DRIFT)
-        self._durations = Evidence(rungs, first_noise=0.03, least_noise=0.004, drift=PACE_DRIFT)
+        self.durations = Evidence(rungs, first_noise=0.03, least_noise=0.004, drift=PACE_DRIFT)
         self._usual: tuple[float, float] | None = None
         self._paused = 0
         self._busy = self._usual_busy = 0.0
         self._samples = 0
+        self._calm_s = math.inf
         self.follows_demand = judge == "latency"
 
     @property
     def evidence(self) -> Evidence:
         is_erratic = self._judge == "auto" and self._is_noisier_by(3)
-        return self._durations if self.follows_demand or is_erratic else self._throughput
+        return self.durations if self.follows_demand or is_erratic else self._throughput
 
     @property
     def is_saturated(self) -> bool:
-        return self.follows_demand and self._busy > SATURATED
+        return self.follows_demand and self._calm_s < RUSH_LASTS_S
 
     def add(self, sample: Sample) -> None:
         weights = self._weights
@@ -61,19 +64,20 @@ class Progress:
         if work <= 0 or busy_s <= 0:
             return
         pace, stretch = math.log(sample.seconds / work), math.log(busy_s / work)
-        self._durations.add(sample.rung, stretch, sample.seconds, sample.end_s)
+        self.durations.add(sample.rung, stretch, sample.seconds, sample.end_s)
         if not self._is_pause(pace, pace - stretch, sample.seconds):
             self._throughput.add(sample.rung, pace, sample.seconds, sample.end_s)
         busy = min(1.0, busy_s / sample.seconds)
         self._samples += 1
         self._busy += (busy - self._busy) / min(self._samples, 3)
+        self._calm_s = 0.0 if self._busy > SATURATED else self._calm_s + sample.seconds
         self._usual_busy += (busy - self._usual_busy) / min(self._samples, 30)
         if self._judge == "auto" and self._usual_busy < ROOMY and not sample.phase.rhythm:
             self.follows_demand = self.follows_demand or self._is_noisier_by(1.7)
 
     def _is_noisier_by(self, factor: float) -> bool:
         throughput = self._throughput
-        return throughput.noise_samples >= 10 and throughput.noise > factor * self._durations.noise
+        return throughput.noise_samples >= 10 and throughput.noise > factor * self.durations.noise
 
     def _is_pause(self, pace: float, idleness: float, seconds: float) -> bool:
         """A checkpoint, say: slow, and slow because no kernel ran. A limit cannot cause that."""

@@ -8,6 +8,9 @@ import math
 
 # Decisions are made at the start of a slot. Slots double in length for slow iterations.
 SLOT_S = 4.0
+# GPUs with peers return for these lengths, with these parts of their share. The long returns are
+# for slow iterations: GPUs that each chose a length from what they measured could fall out of step.
+SHARED_RETURNS = ((2 * SLOT_S, 0.6), (8 * SLOT_S, 0.4))
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -36,6 +39,14 @@ class Schedule:
         # the job's own rhythm.
         jitter = 0.05 * self._draw(slot)
         return (self._offset + slot * _GOLDEN + jitter) % 1 < share
+
+    def is_shared_reference(self, now_s: float, age_s: float) -> bool:
+        for length_s, part in SHARED_RETURNS:
+            slot = math.floor(now_s / length_s)
+            share = shared_reference_share(age_s - (now_s - slot * length_s))
+            if self.is_reference(slot, part * share):
+                return True
+        return False
 
     def _draw(self, slot: int) -> float:
         digest = hashlib.blake2b(f"{self._job_id}/{slot}".encode(), digest_size=8).digest()

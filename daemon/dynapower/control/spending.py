@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from dynapower.control import account, planner
+from dynapower.control.account import Tally
 from dynapower.control.decision import Cause
 from dynapower.control.notebook import Notebook
 from dynapower.control.phases import Phase
@@ -11,11 +12,13 @@ from dynapower.control.planner import Goal, Offer
 from dynapower.control.study import Study
 
 # Credit is spent over this share of the job's age, and no faster than this.
-SPEND_OVER, SPEND_OVER_S = 0.04, 12.0
+SPEND_OVER, SPEND_OVER_S = 0.1, 12.0
 # The next rung down is taken once the credit would pay for this long on it.
 BURST_S = 12.0
+# Work that holds an even pace spreads credit, and debt within this much of the margin, wider.
+EVEN_OVER, EVEN_SLACK = 0.3, 0.5
 # Debt is repaid this many times as fast.
-REPAY_FASTER = 3.0
+REPAY_FASTER = 2.0
 # References last at least this many seconds times the root of a phase's age, in all.
 LEAST_REFERENCE = 1.0
 # They also serve the time that is still to come, so more are taken than the past alone repays.
@@ -74,7 +77,10 @@ class Spending:
         self._worth[phase] = before + 0.2 * (min(worth, 2 * before + 5) - before)
         affordable = income + max(credit_s, 0) / exposed_s
         rung, likely = int(offer.rungs[price]), study.beliefs().likely_slowdown
-        if math.expm1(likely.mean[rung]) + likely.sd[rung] > affordable:
+        if study.is_server or (study.ladder.rest and len(claims) == 1):
+            most = self._even_pace(tally, income, credit_s, study)
+            rung = int(planner.offer(study, self._goal, affordable, most).rungs[0])
+        elif math.expm1(likely.mean[rung]) + likely.sd[rung] > affordable:
             rung = int(planner.offer(study, self._goal, affordable).rungs[price])
         if rung != study.ladder.rest:
             return Plan(rung, "saving", _forecast(study, rung, self._goal), affordable)
@@ -83,6 +89,18 @@ class Spending:
         if income <= 0 < probe_s:
             return Plan(rung, "budget", "tracing alone uses up the budget")
         return Plan(rung, "budget", "the budget has no room for a lower limit yet")
+
+    def _even_pace(self, tally: Tally, income: float, credit_s: float, study: Study) -> float:
+        """The slowdown to hold, for work that must not take turns at going slow and fast.
+
+        A job goes at the pace of its slowest GPU, and a server's clients feel each moment.
+        """
+        age_s, margin_s = max(tally.seconds, SPEND_OVER_S), account.margin_s(tally)
+        # Each GPU has an estimate of its own. Small differences must not pull them apart.
+        slack_s = EVEN_SLACK * margin_s
+        pace = income - margin_s / age_s + credit_s / (EVEN_OVER * age_s)
+        pace += min(0.0, credit_s + slack_s) / max(SPEND_OVER_S, SPEND_OVER * age_s)
+        return min(pace, self._budget) if study.is_server else pace
 
     def _claims(self, phase: Phase, rivals: list[Phase]) -> tuple[list[tuple[float, Offer]], float]:
         """Each phase's share of the time with its offer, and the length of a round of them."""

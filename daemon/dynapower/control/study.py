@@ -70,6 +70,10 @@ class Study:
         return self.evidence.surprised or self.clock.surprised
 
     @property
+    def is_server(self) -> bool:
+        return self.progress is not None and self.progress.follows_demand
+
+    @property
     def is_saturated(self) -> bool:
         return self.progress is not None and self.progress.is_saturated
 
@@ -110,6 +114,11 @@ class Study:
         self.unexplained_s += seconds * max(0.0, 1 - clock_mhz / (self.clock_mhz or clock_mhz))
         self._tally = None
 
+    def charge_early_start(self, rung: int, seconds: float) -> None:
+        """After a reference, the job slows as soon as the first of its GPUs does."""
+        self.unexplained_s += seconds * max(0.0, float(self.beliefs().slowdown.mean[rung]))
+        self._tally = None
+
     def likely_clock_fall(self, rung: int) -> float:
         fall, stored = float(self.beliefs().clock.mean[rung]), self.remembered
         if self.knows(rung) or not stored or stored.clock_fall is None or not stored.covered[rung]:
@@ -141,20 +150,21 @@ class Study:
         if self.progress is None:
             return Beliefs(clock, clock, power, clock, power)
         evidence, general = self.progress.evidence, self.priors.slowdown(clock)
-        slowdown = evidence.infer(general)
+        slowdown = evidence.infer(self.priors.with_peers(general))
         evidence.expect(slowdown)
+        # The job's pace shows what any of its GPUs does. Kernel durations show what this one does.
+        own = self.progress.durations if self.ladder.rest else evidence
+        likely, likely_power = own.infer(general) if self.ladder.rest else slowdown, power
         stored = self.remembered
-        if stored and (self.seconds > MEMORY_LASTS_S or self._refutes(stored, clock, slowdown)):
-            stored = self.remembered = None
-        if stored is None:
-            return Beliefs(clock, slowdown, power, slowdown, power)
-        return Beliefs(
-            clock,
-            slowdown,
-            power,
-            evidence.infer(stored.over(stored.slowdown, general)),
-            self._power.infer(stored.over(stored.power, self.priors.power)),
-        )
+        if stored and (self.seconds > MEMORY_LASTS_S or self._refutes(stored, clock, likely)):
+            self.remembered = None
+        elif stored:
+            likely = own.infer(stored.over(stored.slowdown, general))
+            likely_power = self._power.infer(stored.over(stored.power, self.priors.power))
+        if self.ladder.rest:
+            # A GPU that waits for the others may slow its kernels at no cost to the job.
+            likely = Belief(np.minimum(likely.mean, slowdown.mean + slowdown.sd), likely.covariance)
+        return Beliefs(clock, slowdown, power, likely, likely_power)
 
     def _refutes(self, stored: Remembered, clock: Belief, slowdown: Belief) -> bool:
         tried = stored.covered & (np.array(self.evidence.seconds) > 0)
@@ -180,7 +190,7 @@ class Study:
         used_j = draw_w * stays_s * np.exp(power.mean)
         saved_variance = max(0.0, float(used_j @ power.covariance @ used_j))
         # A server runs for as long either way. Other work would have finished sooner.
-        is_server = self.progress is not None and self.progress.follows_demand
+        is_server = self.is_server
         return Tally(
             self.seconds,
             self.seconds - unmanaged_s + unexplained_s,

@@ -45,6 +45,14 @@ class Priors:
         self.clock = Belief(0.7 * bite, CLOCK_KINKS * self._walk + CLOCK_BEND * slope)
         self.power = Belief(-bite, POWER_KINKS * self._walk + POWER_BEND * slope * self._nearness)
 
+    def with_peers(self, own: Belief) -> Belief:
+        """The job's slowdown, given that of this GPU's kernels."""
+        if not self._ladder.rest:
+            return own
+        covariance = own.covariance.copy()
+        covariance[1:, 1:] += PEERS_SD**2 + PEERS_WOBBLE**2 * np.eye(len(own.mean) - 1)
+        return Belief(own.mean, covariance)
+
     def slowdown(self, clock: Belief) -> Belief:
         fall = np.maximum(clock.mean, 0)
         covariance = (
@@ -53,8 +61,6 @@ class Priors:
             # The clock is a guide, not a law: some slowdown may not show in it.
             + UNSEEN_KINKS * self._walk
         )
-        if self._ladder.rest:
-            covariance[1:, 1:] += PEERS_SD**2 + PEERS_WOBBLE**2 * np.eye(len(fall) - 1)
         return Belief(SENSITIVITY * fall, covariance)
 
     def remembered(self, prediction: Prediction) -> "Remembered":
