@@ -72,13 +72,13 @@ class Sampler:
                 yield from self._end_run(is_at_boundary=starts)
                 span = self._settling.spans(self._read_s, mix.end_s)[0]
                 since_s = span.since_s if run and phase is run.phase else self._read_s
-                self._run = run = _Run(phase, span, max(since_s, span.since_s))
+                self._run = run = _Run(phase, span, max(since_s, span.clean_from_s))
                 starts = starts and is_whole and mix.end_s <= span.clean_until_s
             elif starts and self._open:
                 wanted_s = LONG_SAMPLE_S if mix.start_s - run.since_s > LONG_AFTER_S else SAMPLE_S
                 if mix.start_s - self._open[0].start_s >= wanted_s:
                     yield self._cut(run)
-            if starts or self._open:
+            if self._open or (starts and mix.start_s >= run.span.clean_from_s - 1e-6):
                 self._open.append(mix)
             self._read_s = mix.end_s
         yield from self._charge()

@@ -10,10 +10,11 @@ PATIENCE = 3
 
 @dataclass(slots=True)
 class Span:
-    """A rung's time in force. Up to `clean_until_s` it is certain, and may be sampled."""
+    """A rung's time in force, at a best guess. The clean part is certain, and may be sampled."""
 
     rung: int
     since_s: float
+    clean_from_s: float
     clean_until_s: float = math.inf
 
 
@@ -33,7 +34,7 @@ class Settling:
     def __init__(self, now_s: float, rung: int, settle_s: float) -> None:
         self.settle_s = settle_s
         self._longest_wait_s = PATIENCE * settle_s
-        self._spans = deque([Span(rung, now_s)])
+        self._spans = deque([Span(rung, now_s, now_s)])
         self._changes: list[_Change] = []
 
     @property
@@ -87,7 +88,8 @@ class Settling:
             spans.popleft()
         return [spans[0]] if len(spans) == 1 else [s for s in spans if s.since_s < end_s]
 
-    def _settle(self, since_s: float) -> None:
-        change = self._changes.pop(0)
-        self._spans[-1].clean_until_s = change.still_old_s
-        self._spans.append(Span(change.rung, since_s))
+    def _settle(self, by_s: float) -> None:
+        change, before = self._changes.pop(0), self._spans[-1]
+        before.clean_until_s = change.still_old_s
+        since_s = max(before.since_s, (change.still_old_s + by_s) / 2)
+        self._spans.append(Span(change.rung, since_s, by_s))

@@ -115,7 +115,7 @@ class Study:
         self._tally = None
 
     def charge_early_start(self, rung: int, seconds: float) -> None:
-        """After a reference, the job slows as soon as the first of its GPUs does."""
+        """Around a reference, the job is slow until its last GPU leaves, and from its first."""
         self.unexplained_s += seconds * max(0.0, float(self.beliefs().slowdown.mean[rung]))
         self._tally = None
 
