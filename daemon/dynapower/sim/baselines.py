@@ -87,7 +87,7 @@ class Zeus(_Search):
 
 
 class Depo(_Search):
-    """DEPO's golden-section search for least energy (Krzywaniak, Czarnul, Proficz, 2022).
+    """DEPO's golden-section search for least energy, from the SPLiT tools.
 
     It takes no slowdown budget.
     """
