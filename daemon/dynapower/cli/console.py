@@ -1,5 +1,6 @@
 """What the commands share: their options, and how they print results and errors."""
 
+import io
 import json
 import os
 import sys
@@ -33,6 +34,8 @@ def new_app(about: str) -> typer.Typer:
 
 
 def launch(app: typer.Typer) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names may not fit the locale
     try:
         app()
     except DynaPowerError as error:

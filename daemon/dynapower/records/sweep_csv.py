@@ -22,6 +22,8 @@ OPTIONAL = ("sm_clock_mhz", "kernel", "blocks", "threads")
 # The header may stand below a title of this many lines.
 _TITLE_LINES = 20
 _DELIMITERS = ",;\t|"
+# Marks that come with pasted text: zero-width, of direction, and soft hyphens.
+_INVISIBLE = dict.fromkeys([0xAD, 0x200B, 0x200E, 0x200F, *range(0x202A, 0x202F), 0x2060, 0xFEFF])
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 
 
@@ -69,7 +71,7 @@ class _Row:
         return self.cells[column]
 
     def number(self, column: str) -> float:
-        text = self.text(column)
+        text = unicodedata.normalize("NFKC", self.text(column))
         # 1,234 might be either number, so only other commas are taken as decimal marks.
         if self._has_decimal_commas and not re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
             text = text.replace(",", ".")
@@ -127,9 +129,8 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
 
 
 def _clean(cell: str) -> str:
-    visible = "".join(char for char in cell if unicodedata.category(char) != "Cf")
-    return " ".join(unicodedata.normalize("NFKC", visible).split())
+    return " ".join(unicodedata.normalize("NFC", cell.translate(_INVISIBLE)).split())
 
 
 def _column(cell: str) -> str:
-    return "_".join(re.findall(r"[a-z0-9]+", _clean(cell).lower()))
+    return "_".join(re.findall(r"[a-z0-9]+", unicodedata.normalize("NFKC", _clean(cell)).lower()))
