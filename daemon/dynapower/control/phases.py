@@ -71,7 +71,7 @@ class PhaseTracker:
         self._is_whole = False
         self._entered_s = 0.0
         self._births: deque[float] = deque(maxlen=CHURN)
-        self._count = 0
+        self._count = self._kernel_count = 0
         self.churns_until_s = -math.inf
 
     def visit_s(self, now_s: float) -> float:
@@ -90,8 +90,9 @@ class PhaseTracker:
         phase = self.current
         if rhythm and phase and rhythm.period_s > 1.5 * phase.period_s:
             phase = self._adopt(rhythm, mix.start_s)
-        # With no new kernel, only the proportions can have changed: that can wait two batches.
-        is_due = onsets or self._strangers or len(self._since_check) % 3 == 0
+        # With the same kernels, only the proportions can have changed: that can wait two batches.
+        is_altered, self._kernel_count = len(mix.usage) != self._kernel_count, len(mix.usage)
+        is_due = onsets or is_altered or self._strangers or len(self._since_check) % 3 == 0
         if phase is None or (is_due and not self._belongs(time_shares(mix.usage), phase)):
             return self._hold(mix)
         starts = phase.rhythm is None or phase.rhythm.marker in onsets

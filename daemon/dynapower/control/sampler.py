@@ -69,6 +69,8 @@ class Sampler:
             if not (
                 run and phase is run.phase and is_whole and mix.end_s <= run.span.clean_until_s
             ):
+                if run and phase is not run.phase and not run.phase.rhythm:
+                    del self._open[-1:]  # it may straddle the change, and has the new clock
                 yield from self._end_run(is_at_boundary=starts)
                 span = self._settling.spans(self._read_s, mix.end_s)[0]
                 since_s = span.since_s if run and phase is run.phase else self._read_s

@@ -15,6 +15,8 @@ from dynapower.sim.score import is_over_budget
 from dynapower.sim.server import Server
 from dynapower.sim.work import CLOCK_STEP_MHZ, LOWEST_CLOCK_MHZ, TOP_CLOCK_MHZ
 
+# Nodes do not hear of a job at the same moment.
+GPUS_PER_NODE, NODE_LAG_S = 4, 1.5
 _CLOCKS_MHZ = range(LOWEST_CLOCK_MHZ, TOP_CLOCK_MHZ + 1, CLOCK_STEP_MHZ)
 
 
@@ -47,7 +49,10 @@ def run_trial(name: str, scenario: Scenario, goal: Goal, work_s: float, seed: in
     with ModelStore.in_memory() as store:
         store.put("modelled", setup.stored, [])
         library = store.library("modelled")
-        governors = [Governor(start_s, goal, ladder, conditions, library) for _ in setup.shares]
+        governors = [
+            Governor(start_s - NODE_LAG_S * (n // GPUS_PER_NODE), goal, ladder, conditions, library)
+            for n in range(len(setup.shares))
+        ]
         drive(machine, governors, CEILING_W)
     energy_j, unmanaged_j = (sum(d.energy_j for d in m.devices) for m in (machine, unmanaged))
     taken_s, needed_s = machine.elapsed_s, unmanaged.elapsed_s
