@@ -10,6 +10,8 @@ USUAL_SIGMAS = 1.5
 # ...and this many inside the budget plus the grace, which is what the promise rests on.
 WORST_SIGMAS = 3.8
 GRACE_S, GRACE_SHARE = 3.0, 0.0025
+# Trials may leave the job using this much more energy than it would unmanaged.
+WASTE_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,12 @@ def credit_s(tally: Tally, probe_s: float, max_slowdown: float) -> float:
     """The time that the job can still lose, were it to end now. Negative when in debt."""
     lost_s = tally.lost_s + probe_s + margin_s(tally)
     return max_slowdown * (tally.seconds - lost_s) - lost_s
+
+
+def spare_energy_s(tally: Tally) -> float:
+    """The energy that trials may still waste, in seconds of the job's unmanaged draw."""
+    saving = 1 - tally.used_j / tally.unmanaged_j if tally.unmanaged_j > 0 else 0.0
+    return (saving + WASTE_SHARE) * tally.seconds
 
 
 def estimate(tally: Tally, probe_s: float) -> Estimate | None:

@@ -165,7 +165,9 @@ class Governor:
             return self._followed
         exposed_s = slot_s + self._settling.settle_s
         plan = self._spending.plan(phase, tracker.rivals(phase, now_s), self._probe_s, exposed_s)
-        return plan._replace(hold_s=min(LONGEST_HOLD_S, HOLD_SHARE * study.stays_s[plan.rung]))
+        hold_s = min(LONGEST_HOLD_S, HOLD_SHARE * study.stays_s[plan.rung])
+        # With peers it wakes at every short slot, which would cut slow iterations up.
+        return plan._replace(hold_s=max(hold_s, slot_s - SLOT_S / 2) if rest else hold_s)
 
     def _go(self, now_s: float, plan: Plan, phase: Phase, study: Study) -> None:
         self._followed, self._hold_until_s = plan, now_s + plan.hold_s

@@ -14,8 +14,9 @@ from dynapower.models.response import TIME_EXPONENT, Objective, Vector
 # A rung is tried if it may be some standard deviations better than it looks: this many, times
 # the log of the phase's age. The longer work runs, the more a better rung is worth.
 OPTIMISM = 0.45
-# How much harder than any rung tried so far a new one may squeeze, as a log ratio.
-LONGEST_STRIDE = 0.1
+# How much harder than any rung tried so far a new one may squeeze, as a log ratio: with
+# energy to spare, and without.
+LONGEST_STRIDE, CAREFUL_STRIDE = 0.1, 0.06
 # A limit must promise this share of the energy to be worth setting.
 LEAST_GAIN = 0.003
 # Clock ceilings are for work that draws less than this multiple of the lowest limit.
@@ -40,20 +41,32 @@ class Offer(NamedTuple):
     gains: Vector
 
 
-def offer(study: Study, goal: Goal, affordable: float = np.inf, most: float = np.inf) -> Offer:
-    """`affordable` bounds the slowdown that a rung may have, and `most` the one it likely has."""
+class Room(NamedTuple):
+    """What the account can stand just now."""
+
+    # Whether the energy saved so far would pay for stepping off a cliff.
+    is_bold: bool
+    # Bounds on the slowdown that a rung may have, and on the one that it likely has.
+    affordable: float = math.inf
+    likely: float = math.inf
+    # How many standard deviations "may have" covers.
+    sigmas: float = 1.0
+
+
+def offer(study: Study, goal: Goal, room: Room) -> Offer:
     ladder, beliefs = study.ladder, study.beliefs()
     time, power = beliefs.likely_slowdown, beliefs.likely_power
     draw_w, time_sd = study.draw_w or ladder.ceiling_w, time.sd
     growth = np.maximum(time.mean, 0)
     exponent = TIME_EXPONENT[goal.objective]
-    hope = OPTIMISM * math.log1p(study.seconds) * np.hypot(power.sd, exponent * time_sd)
+    optimism = OPTIMISM * math.log1p(study.seconds) * room.is_bold
+    hope = optimism * np.hypot(power.sd, exponent * time_sd)
     power_w = draw_w * np.exp(power.mean) + goal.host_power_w
     cost = power_w * np.exp(exponent * growth - hope + LEAST_GAIN)
     cost[ladder.rest] = (draw_w + goal.host_power_w) * np.exp(exponent * growth[ladder.rest])
     slowdowns = np.expm1(growth)
-    allowed = _within_reach(study, draw_w) & (slowdowns + time_sd <= affordable)
-    allowed &= slowdowns <= most
+    allowed = _within_reach(study, draw_w, LONGEST_STRIDE if room.is_bold else CAREFUL_STRIDE)
+    allowed &= (slowdowns + room.sigmas * time_sd <= room.affordable) & (slowdowns <= room.likely)
     allowed[ladder.rest] = True
     priced = np.where(allowed, cost, np.inf) + _PRICES * (ladder.ceiling_w * slowdowns)
     rungs = priced.argmin(axis=1)
@@ -76,7 +89,7 @@ def clearing_price(offers: Sequence[tuple[float, Offer]], target: float, burst: 
     return price - 1 if price and planned[price - 1] <= burst else price
 
 
-def _within_reach(study: Study, draw_w: float) -> NDArray[np.bool_]:
+def _within_reach(study: Study, draw_w: float, stride: float) -> NDArray[np.bool_]:
     ladder, reach = study.ladder, study.priors.reach
     tried = np.array(study.evidence.seconds) > 0
     allowed = np.zeros(len(ladder), dtype=bool)
@@ -88,6 +101,6 @@ def _within_reach(study: Study, draw_w: float) -> NDArray[np.bool_]:
             furthest = reach[on_knob & tried].max(initial=0.0)
             # The very next rung is always in reach, however coarse the ladder.
             following = reach[on_knob & (reach > furthest)].min(initial=np.inf)
-            near = reach <= max(furthest + LONGEST_STRIDE, following)
+            near = reach <= max(furthest + stride, following)
             allowed |= on_knob & (near | study.remembered.covered if study.remembered else near)
     return allowed

@@ -73,7 +73,11 @@ class Progress:
         self._calm_s = 0.0 if self._busy > SATURATED else self._calm_s + sample.seconds
         self._usual_busy += (busy - self._usual_busy) / min(self._samples, 30)
         if self._judge == "auto" and self._usual_busy < ROOMY and not sample.phase.rhythm:
-            self.follows_demand = self.follows_demand or self._is_noisier_by(1.7)
+            # Short iterations cut in half look like demand at first, and even out later.
+            is_disproved = self._samples > 30 and not self._is_noisier_by(1.45)
+            self.follows_demand = self._is_noisier_by(1.7) or (
+                self.follows_demand and not is_disproved
+            )
 
     def _is_noisier_by(self, factor: float) -> bool:
         throughput = self._throughput

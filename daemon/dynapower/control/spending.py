@@ -8,15 +8,17 @@ from dynapower.control.account import Tally
 from dynapower.control.decision import Cause
 from dynapower.control.notebook import Notebook
 from dynapower.control.phases import Phase
-from dynapower.control.planner import Goal, Offer
+from dynapower.control.planner import Goal, Offer, Room
 from dynapower.control.study import Study
 
 # Credit is spent over this share of the job's age, and no faster than this.
-SPEND_OVER, SPEND_OVER_S = 0.1, 12.0
+SPEND_OVER, SPEND_OVER_S = 0.15, 12.0
 # The next rung down is taken once the credit would pay for this long on it.
-BURST_S = 12.0
+BURST_S = 20.0
 # Work that holds an even pace spreads credit, and debt within this much of the margin, wider.
 EVEN_OVER, EVEN_SLACK = 0.3, 0.5
+# A GPU whose own kernels are this many standard deviations within the budget needs no credit.
+SURE_SIGMAS = 2.5
 # Debt is repaid this many times as fast.
 REPAY_FASTER = 2.0
 # References last at least this many seconds times the root of a phase's age, in all.
@@ -25,6 +27,8 @@ LEAST_REFERENCE = 1.0
 FORESIGHT = 1.3
 # What is lacking is made up over this share of the phase's age, within these shares of the time.
 CATCH_UP, LEAST_SHARE, MOST_SHARE = 0.3, 0.008, 0.3
+# The seconds of energy that a step off a cliff wastes, before it is rolled back.
+CLIFF_COSTS_S = 1.5
 SMALLEST_GAIN = 0.01
 # Stands in for a budget with no bound.
 UNBOUNDED = 10.0
@@ -65,7 +69,8 @@ class Spending:
         study, tally = self._notebook.study(phase), self._notebook.tally()
         credit_s = account.credit_s(tally, probe_s, self._budget)
         income = self._budget - (1 + self._budget) * probe_s / max(tally.seconds, 1.0)
-        offer = self._offers[phase] = planner.offer(study, self._goal)
+        room = Room(account.spare_energy_s(tally) >= CLIFF_COSTS_S)
+        offer = self._offers[phase] = planner.offer(study, self._goal, room)
         claims, round_s = self._claims(phase, rivals)
         horizon_s = max(SPEND_OVER_S, SPEND_OVER * tally.seconds, exposed_s, round_s)
         # A phase that costs more than the budget runs on what the others have put by.
@@ -76,12 +81,12 @@ class Spending:
         before = self._worth.get(phase, worth)
         self._worth[phase] = before + 0.2 * (min(worth, 2 * before + 5) - before)
         affordable = income + max(credit_s, 0) / exposed_s
+        room = room._replace(affordable=affordable)
         rung, likely = int(offer.rungs[price]), study.beliefs().likely_slowdown
-        if study.is_server or (study.ladder.rest and len(claims) == 1):
-            most = self._even_pace(tally, income, credit_s, study)
-            rung = int(planner.offer(study, self._goal, affordable, most).rungs[0])
+        if study.is_server or study.ladder.rest:
+            rung = self._even_rung(study, tally, income, credit_s, room)
         elif math.expm1(likely.mean[rung]) + likely.sd[rung] > affordable:
-            rung = int(planner.offer(study, self._goal, affordable).rungs[price])
+            rung = int(planner.offer(study, self._goal, room).rungs[price])
         if rung != study.ladder.rest:
             return Plan(rung, "saving", _forecast(study, rung, self._goal), affordable)
         if offer.rungs[0] == rung:
@@ -90,17 +95,28 @@ class Spending:
             return Plan(rung, "budget", "tracing alone uses up the budget")
         return Plan(rung, "budget", "the budget has no room for a lower limit yet")
 
-    def _even_pace(self, tally: Tally, income: float, credit_s: float, study: Study) -> float:
-        """The slowdown to hold, for work that must not take turns at going slow and fast.
+    def _even_rung(
+        self, study: Study, tally: Tally, income: float, credit_s: float, room: Room
+    ) -> int:
+        """For work that must not take turns at going slow and fast.
 
         A job goes at the pace of its slowest GPU, and a server's clients feel each moment.
         """
+
+        def best_within(room: Room) -> int:
+            return int(planner.offer(study, self._goal, room).rungs[0])
+
         age_s, margin_s = max(tally.seconds, SPEND_OVER_S), account.margin_s(tally)
-        # Each GPU has an estimate of its own. Small differences must not pull them apart.
-        slack_s = EVEN_SLACK * margin_s
         pace = income - margin_s / age_s + credit_s / (EVEN_OVER * age_s)
-        pace += min(0.0, credit_s + slack_s) / max(SPEND_OVER_S, SPEND_OVER * age_s)
-        return min(pace, self._budget) if study.is_server else pace
+        # Each GPU has an estimate of its own. Small debts must not pull them apart.
+        pace += min(0.0, credit_s + EVEN_SLACK * margin_s) / max(SPEND_OVER_S, SPEND_OVER * age_s)
+        if study.is_server:
+            return best_within(room._replace(likely=min(pace, self._budget)))
+        rungs = [best_within(room._replace(likely=pace))]
+        if tally.lost_s < income * (tally.seconds - tally.lost_s):
+            # However blurred the job's pace, it is within the budget while every GPU is.
+            rungs.append(best_within(Room(room.is_bold, income, sigmas=SURE_SIGMAS)))
+        return max(rungs, key=lambda rung: study.beliefs().likely_slowdown.mean[rung])
 
     def _claims(self, phase: Phase, rivals: list[Phase]) -> tuple[list[tuple[float, Offer]], float]:
         """Each phase's share of the time with its offer, and the length of a round of them."""

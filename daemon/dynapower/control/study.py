@@ -18,8 +18,8 @@ from dynapower.models.priors import Priors, Remembered
 FIRST_REFERENCE_S = 1.9
 # A stored model steers for this long. By then the job's own measurements know better.
 MEMORY_LASTS_S = 900.0
-# Power wanders with temperature, over minutes.
-POWER_DRIFT = 0.0003
+# Power wanders with temperature, over minutes. A server's follows demand, which is quicker.
+POWER_DRIFT, DEMAND_DRIFT = 0.0003, 0.01
 
 
 class Beliefs(NamedTuple):
@@ -93,7 +93,9 @@ class Study:
             self.clock_jitter += (scatter - self.clock_jitter) * min(0.5, 0.05 * sample.seconds)
             if rung == 0:
                 self.clock_mhz = _follow(self.clock_mhz, clock_mhz, sample.seconds, self.clock)
-        if sample.power_w:
+        # A server's draw in a rush says nothing of what a limit saves in calm.
+        if sample.power_w and not (self.is_saturated and self.draw_w):
+            self._power.drift = DEMAND_DRIFT if self.is_server else POWER_DRIFT
             seconds = sample.power_seconds
             self._power.add(rung, math.log(sample.power_w), seconds, sample.end_s)
             if rung == 0:

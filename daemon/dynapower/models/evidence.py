@@ -38,7 +38,7 @@ class Evidence:
 
     def __init__(self, rungs: int, first_noise: float, least_noise: float, drift: float) -> None:
         """`drift` is the variance that the base gains each second, over a one-second sample's."""
-        self._drift = drift
+        self.drift = drift
         # Index 0 is the base, since rung 0 has no offset.
         self._information = np.zeros((rungs, rungs))
         self._pull = np.zeros(rungs)
@@ -108,7 +108,7 @@ class Evidence:
         information, pull = self._information, self._pull
         middle_s = self._last_s - seconds / 2
         if information[0, 0] > 0:
-            drift = self._drift * max(middle_s - self._folded_at_s, 1e-3)
+            drift = self.drift * max(middle_s - self._folded_at_s, 1e-3)
             lost = information[0] / (information[0, 0] + 1 / drift)
             pull -= lost * pull[0]
             information -= lost[:, None] * information[0]

@@ -96,6 +96,10 @@ def _straggler(seed: str, work_s: float, cost_s: float) -> Setup:
     return Setup(_steady(work, work_s), shares=(1.0, *[0.85] * 7))
 
 
+def _parallel_steps(seed: str, work_s: float, cost_s: float) -> Setup:
+    return replace(_steps(3, seed, work_s, cost_s), shares=(1.0,) * 4)
+
+
 def _server(seed: str, work_s: float, cost_s: float) -> Setup:
     def demand(at_s: float) -> float:
         """Half of capacity, with a rush in the middle fifth."""
@@ -123,6 +127,7 @@ SCENARIOS: dict[str, Scenario] = {
     "turns-steep": _turns_steep,
     "wrong-model": _wrong_model,
     "straggler": _straggler,
+    "parallel-steps": _parallel_steps,
     "server": _server,
     "low-draw": _low_draw,
     "no-probe": _no_probe,
