@@ -3,6 +3,7 @@
 import socket
 import threading
 import uuid
+from contextlib import suppress
 from dataclasses import replace
 
 from dynapower.gpu.interface import GpuError, GpuInfo, Reading
@@ -26,7 +27,7 @@ class LiveGpu:
         self.info = GpuInfo(identity, "Simulated GPU", index, index, None, FLOOR_W, CEILING_W)
         self._clock, self._lock = clock, threading.Lock()
         self._limit_w, self._reading = limit_w, _AT_REST
-        self.machine: Machine | None = None
+        self._machine: Machine | None = None
         self._started_s = 0.0
         self._probe: socket.socket | None = None
         self._encoder = Encoder()
@@ -37,47 +38,39 @@ class LiveGpu:
     def set_limit(self, watts: float) -> None:
         with self._lock:
             self._limit_w = watts
-            if self.machine:
-                self.machine.ask(self.machine.devices[0], Setting(watts))
+            if self._machine:
+                self._machine.ask(self._machine.devices[0], Setting(watts))
 
     def set_clock_ceiling(self, mhz: int | None) -> None:
         raise GpuError("this simulated GPU has no clock control")
 
     def start(self, program: Program, probe_socket: str | None) -> Machine:
-        if probe_socket:
-            self._probe, self._encoder = (
-                socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET),
-                Encoder(),
-            )
-            self._probe.connect(probe_socket)
         with self._lock:
+            if probe_socket:
+                self._probe = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+                self._probe.connect(probe_socket)
+                self._encoder = Encoder()
             self._started_s = self._clock.now()
             device = Device(Setting(self._limit_w), self.info.uuid, has_probe=bool(probe_socket))
-            self.machine = Machine(program, [device], self._started_s)
-            return self.machine
+            self._machine = Machine(program, [device], self._started_s)
+            return self._machine
 
     def advance(self) -> None:
-        mixes: list[Mix] = []
         with self._lock:
-            machine = self.machine
-            while machine and machine.elapsed_s + TICK_S <= self._clock.now() - self._started_s:
+            machine, due_s = self._machine, self._clock.now() - self._started_s - TICK_S
+            while machine and not machine.is_done and machine.elapsed_s <= due_s:
                 (seen,) = machine.tick()
-                mixes += seen.mixes
                 self._reading = Reading(seen.power_w, sm_clock_mhz=seen.clock_mhz)
-                if machine.is_done:
-                    self.machine = machine = None
-                    self._reading = _AT_REST
-        for mix in mixes if self._probe else ():
-            start_s, end_s = map(self._clock.to_wall, (mix.start_s, mix.end_s))
-            self._send(Batch(self.info.uuid, start_s, end_s, mix.usage))
-        if self._probe and not self.machine:
-            self._probe.close()
-            self._probe = None
-
-    def _send(self, batch: Batch) -> None:
-        for message in self._encoder.encode(batch):
-            try:
+                for mix in seen.mixes:
+                    self._send(mix)
+            if machine and machine.is_done:
                 if self._probe:
-                    self._probe.send(message, socket.MSG_DONTWAIT)
-            except OSError:
-                return  # as with the real probe, the job runs on
+                    self._probe.close()
+                self._machine, self._probe, self._reading = None, None, _AT_REST
+
+    def _send(self, mix: Mix) -> None:
+        start_s, end_s = map(self._clock.to_wall, (mix.start_s, mix.end_s))
+        if self._probe:
+            with suppress(OSError):  # as with the real probe, the job runs on
+                for part in self._encoder.encode(Batch(self.info.uuid, start_s, end_s, mix.usage)):
+                    self._probe.send(part, socket.MSG_DONTWAIT)
