@@ -42,6 +42,12 @@ def test_reset_works_after_a_kill_even_with_a_bad_policy_in_the_file(capped, rig
     assert "Nothing to put back" in reset(capped).stdout
 
 
+def test_reset_refuses_a_folder_with_no_journal(site, folder):
+    done = site.run("dynapower-reset", "--state-dir", folder / "mistyped")
+    assert done.returncode == 1
+    assert "no journal" in done.stderr
+
+
 def test_reset_works_with_the_daemon_up(capped, rig):
     assert reset(capped).returncode == 0
     assert rig.limits_w == AS_FOUND
@@ -83,6 +89,7 @@ def test_reload_keeps_the_last_good_file(capped, rig):
     capped.daemon.send_signal(signal.SIGHUP)
     wait_for(lambda: "reload_successful 0.0" in capped.api.get("/metrics").text)
     assert "steady" in names()
+    assert "last reload was refused" in capped.run("dynapower", "status").stderr
     capped.configure(policies=[{"name": "newer", "power_limit": "400W"}])
     capped.daemon.send_signal(signal.SIGHUP)
     wait_for(lambda: "newer" in names())

@@ -60,6 +60,11 @@ def test_an_unknown_job_comes_close_to_hindsight_and_knows_it(shape):
     assert result.reported_saving == pytest.approx(result.saving, abs=0.015)
 
 
+def test_a_short_jobs_report_covers_its_last_seconds():
+    results = [outcome("smooth", goal=Goal(math.inf), work_s=40, seed=s)[0] for s in range(20)]
+    assert abs(sum(each.reported_slowdown - each.slowdown for each in results)) / 20 < 0.007
+
+
 def test_a_job_below_the_lowest_limit_is_never_capped():
     assert outcome("low-draw")[0].timeline == [(0, 700, "low-draw")]
 

@@ -36,8 +36,8 @@ def test_noisy_mixes_are_one_phase_and_a_known_one_is_taken_up_again():
     for tick, letters in enumerate(["abc"] * 100 + ["xyc"] * 100 + ["abc"] * 3):
         usage = {Kernel(letter): (10, 0.06 * draw.uniform(0.55, 1.45)) for letter in letters}
         names += [each.phase.name for each in tracker.add(Mix(tick / 5, (tick + 1) / 5, usage))]
-    assert set(names) == {"phase 1", "phase 2"}
-    assert names[-1] == "phase 1"
+    assert set(names) == {"mix 1", "mix 2"}
+    assert names[-1] == "mix 1"
 
 
 def test_every_spelling_of_nccl_is_a_spinning_kernel():

@@ -42,7 +42,7 @@ def bench():
     ("asked", "site", "limit_w", "why"),
     [
         ("300W", {}, 300, "asks for 300 W."),
-        ("50%", {}, 350, "asks for 350 W."),
+        ("50%", {}, 350, "asks for 350 W (50% of 700 W)."),
         ("650W", {}, 600, "above the limit found"),
         ("550W", {"max_power_limit": "500W"}, 500, "above the site's max_power_limit"),
         ("100W", {}, 200, "below the lowest limit"),

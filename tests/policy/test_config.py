@@ -48,6 +48,14 @@ def test_the_shipped_file_and_the_examples_in_the_docs_are_valid(load):
         assert load(text).policies
 
 
+def test_likely_slips_are_allowed_but_doubted(load):
+    phases = "[{name: a, power_limit: 300W}, {name: b, power_limit: 400W}]"
+    config = load(f"daemon: {{run_group: nonesuch}}\npolicies: [{{name: p, phases: {phases}}}]")
+    group, phase = config.doubts()
+    assert "no group 'nonesuch'" in group
+    assert "nothing starts the phase b" in phase
+
+
 def test_policies_d_adds_policies_and_a_site_may_replace_a_built_in(load):
     config = load("global: {default_policy: off}", mine="policies: [{name: eco, max_slowdown: 8%}]")
     assert config.policies["eco"].max_slowdown == 0.08
@@ -79,6 +87,11 @@ def test_a_file_from_windows_is_read(load, encoding):
         ("policies:\n- {name: a b, mode: off}", r":2: name: .* cannot be typed"),
         ("policies:\n\t- name: a", r":2: not valid YAML.* not tabs"),
         ("daemon: {listen: 9853}", r":1: listen: write an IP address"),
+        ("policies: [{name: a, power_limit: 300kW}]", r":1: .* Check the unit"),
+        (
+            "policies: [{name: a, probe: no, phases: [{name: b, kernels: k, max_slowdown: 1%}]}]",
+            r":1: .* cannot be seen with probe: false",
+        ),
         ("version: 2", r":1: .* Install a newer one"),
         ("- a list", r":1: write keys and values"),
         pytest.param("a: " + "[" * 50, r":1: nested deeper", id="deep"),

@@ -56,7 +56,7 @@ def test_the_demo_runs_once_installed(folder, repository, source):
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
     result = json.loads(run(prefix / "bin/dynapower", "demo", "--seconds=3", "--json", cwd=folder))
-    assert "No kernel records" not in " ".join(result["summary"])
+    assert "Estimated" in result["summary"][-1]
     assert result["final_limit_w"] == result["found_limit_w"]
     where = run(prefix / "bin/python", "-c", "from dynapower.defaults import PROBE; print(PROBE)")
     assert where.strip() == str(packages / "dynapower/libdynapower_probe.so")

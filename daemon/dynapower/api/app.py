@@ -29,14 +29,21 @@ def build_app(node: Node, health: Health) -> ASGIApp:
     async def healthz() -> Json:
         gpus = node.gpus()
         failing = sum(gpu.problem is not None for gpu in gpus) + len(node.stranded)
-        return {"status": "degraded" if failing else "ok", "gpus": len(gpus), "failing": failing}
+        return {
+            "status": "degraded" if failing else "ok",
+            "gpus": len(gpus),
+            "failing": failing,
+            "is_config_good": health.is_config_good,
+        }
 
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         return Response(generate_latest(registry), headers={"content-type": _EXPOSITION})
 
     @app.exception_handler(RequestValidationError)
-    async def explain(_: Request, error: RequestValidationError) -> Response:
+    async def explain(request: Request, error: RequestValidationError) -> Response:
+        if "json" not in request.headers.get("content-type", ""):
+            return JSONResponse({"detail": "send a body with Content-Type: application/json"}, 415)
         # The default answer echoes the input, and fails on text that is not valid Unicode.
         problems = (f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()[:5])
         return JSONResponse({"detail": printable("; ".join(problems), 500)}, 422)

@@ -33,6 +33,7 @@ class Service:
     def __init__(self, config: Config, gpus: Sequence[Gpu], clock: Clock) -> None:
         daemon = config.daemon
         self._health, self._sweep_at_s = Health(), 0.0
+        _log_doubts(config)
         with ExitStack() as stack:
             journal = stack.enter_context(Journal(daemon.state_dir / JOURNAL_FILE))
             store = stack.enter_context(ModelStore(daemon.state_dir / STORE_FILE))
@@ -75,6 +76,12 @@ class Service:
         daemon = self.node.config.daemon.model_copy(update={"run_group": config.daemon.run_group})
         if daemon != config.daemon:
             log.warning("the changes under `daemon:` need a restart")
+        _log_doubts(config)
         self.node.config = replace(config, daemon=daemon)
         self._health.is_config_good = True
         log.info("reloaded: %d policies", len(config.policies))
+
+
+def _log_doubts(config: Config) -> None:
+    for doubt in config.doubts():
+        log.warning("%s", doubt)

@@ -1,6 +1,7 @@
 """Shows the demo: live on a terminal, and as plain lines anywhere else."""
 
 import sys
+import textwrap
 from typing import Any
 
 from rich.console import Console, Group
@@ -9,15 +10,14 @@ from rich.table import Table
 from rich.text import Text
 
 from dynapower.cli.demo_node import PHASE_S, POLICIES, SITE_LIMIT_W, SPEED, DemoNode, Frame
-from dynapower.sim.scenarios import FLOOR_W
 
 LINE_EVERY_S = 15.0
-CHART_ROWS = 8
+CHART_ROWS = 10
 _COLOURS = {"compute-bound": "magenta", "memory-bound": "cyan"}
 _INTRODUCTION = f"""\
-SIMULATED: the daemon, hooks and governor are real; the GPUs and the job are models.
+SIMULATED: the daemon and hooks are real; the GPUs and the job are models.
 Two GPUs run one program, under `balanced` (5% slower at most) and under `off`.
-It changes phase every {PHASE_S:g} s, and is new to the daemon. Time runs {SPEED:g} times as fast.
+It is new to the daemon, and changes phase every {PHASE_S:g} s. Time runs at {SPEED:g}x.
 """
 
 
@@ -46,16 +46,16 @@ def _show_live(node: DemoNode, console: Console) -> None:
     with Live(console=console, auto_refresh=False) as live:
         for frame in node.watch():
             columns[min(width - 1, int(width * frame.elapsed_s / (1.06 * node.work_s)))] = frame
-            reason = Text(frame.gpus[0]["reason"], "dim", no_wrap=True, overflow="ellipsis")
+            reason = Text(frame.gpus[0]["reason"], "dim")
             live.update(Group(_chart(columns), _table(frame), reason), refresh=True)
 
 
 def _chart(columns: dict[int, Frame]) -> Text:
     chart = Text("GPU 0's power limit, while ")
     chart += Text(" and ").join(Text(name, colour) for name, colour in _COLOURS.items())
-    row_w = (SITE_LIMIT_W - FLOOR_W) / CHART_ROWS
+    row_w = SITE_LIMIT_W / CHART_ROWS
     for row in reversed(range(CHART_ROWS)):
-        bottom_w = FLOOR_W + row * row_w
+        bottom_w = row * row_w
         chart.append(f"\n{bottom_w + row_w:4.0f} W ")
         for frame in columns.values():
             eighths = round(8 * (frame.gpus[0]["power_limit_w"] - bottom_w) / row_w)
@@ -73,7 +73,9 @@ def _table(frame: Frame) -> Table:
 
 
 def _show_result(result: dict[str, Any]) -> None:
-    print("\nThe job's output ends with:", *result["summary"], sep="\n  ")
+    print("\nThe job's output ends with:")
+    for line in result["summary"]:
+        print(textwrap.fill(line, 79, initial_indent="  ", subsequent_indent="    "))
     print("\nBy the simulator's own meter:")
     for policy, prefix in zip(POLICIES, ("", "unmanaged_"), strict=True):
         watt_hours, seconds = result[f"{prefix}energy_j"] / 3600, result[f"{prefix}elapsed_s"]

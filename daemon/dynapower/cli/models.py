@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -90,7 +91,7 @@ def show(
     if as_json:
         print_json(answers)
     for answer in () if as_json else answers:
-        _print_advice(answer, max_slowdown)
+        _print_advice(answer, f"{budget * 100:g}%" if budget < math.inf else "any slowdown")
 
 
 @app.command("import")
@@ -123,6 +124,8 @@ def import_models(
         print_json(added)
     for each in () if as_json else added:
         print(printable("Imported {phases} phase(s), {kernels} kernel(s): {gpu}".format(**each)))
+    if not (as_json or as_gpu):
+        print("Only GPUs of exactly that name use them. --as-gpu stores them under another.")
 
 
 @app.command()

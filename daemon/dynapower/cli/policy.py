@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dynapower.cli.console import AsJson, new_app, print_json, print_table
+from dynapower.cli.console import AsJson, new_app, print_json, print_table, say
 from dynapower.defaults import CONFIG
 
 app = new_app("Work with policies.")
@@ -13,14 +13,18 @@ app = new_app("Work with policies.")
 
 @app.command()
 def check(
-    file: Annotated[Path, typer.Argument(metavar="[FILE]")] = Path(CONFIG),
+    file: Annotated[Path, typer.Argument(metavar="FILE")] = Path(CONFIG),
+    config_file: Annotated[Path | None, typer.Option("--config", hidden=True)] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check a configuration, with policies.d beside it, and list the policies that it gives."""
     from dynapower.api.views import policy_view
     from dynapower.policy.config import load_config
 
+    file = config_file or file
     config = load_config(file)
+    for doubt in config.doubts():
+        say(f"warning: {doubt}")
     policies, default = config.policies.values(), config.default_policy
     if as_json:
         print_json({"default_policy": default.name, "policies": [*map(policy_view, policies)]})
@@ -31,5 +35,6 @@ def check(
         tests = {"application": policy.application, **policy.match.model_dump()}
         matches = " and ".join(f"{key} {'|'.join(names)}" for key, names in tests.items() if names)
         phases = [f"{phase.name}: {phase.rule}" for phase in policy.phases]
-        rows.append((policy.name, "; ".join([*phases, policy.rule]), matches or "-"))
+        rule = "otherwise " * bool(phases) + policy.rule + ", no summary" * (policy.mode == "off")
+        rows.append((policy.name, "; ".join([*phases, rule]), matches or "-"))
     print_table(("POLICY", "RULE", "MATCHES"), rows)

@@ -1,5 +1,6 @@
 """`dynapower-reset`: puts every GPU back as it was found, with the daemon up or down."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -38,6 +39,10 @@ def reset(
     """Put every GPU back as it was found. Jobs keep running, and are only observed from then on."""
     daemon = Daemon() if state_dir else _daemon_section(config_path(config))
     folder = state_dir or daemon.state_dir
+    if state_dir and not os.path.lexists(state_dir / JOURNAL_FILE):
+        raise DynaPowerError(
+            f"there is no journal that you can read in {state_dir}. Check the path"
+        )
     try:
         with holding(folder):
             results = _restore_from(folder / JOURNAL_FILE)
@@ -47,7 +52,7 @@ def reset(
     if as_json:
         print_json(results)
     elif not results:
-        print("Nothing to put back: no GPU has been left changed.")
+        print(f"Nothing to put back: the journal in {folder} lists no changed GPU.")
     for each in () if as_json else results:
         if not each["problem"]:
             print(f"{each['uuid']} is as it was found: {shown(each['power_limit_w'], 'g', ' W')}.")

@@ -20,7 +20,10 @@ _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
 
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    command: Annotated[
+        list[str],
+        typer.Argument(metavar="COMMAND", help="With its arguments, after --.", show_default=False),
+    ],
     policy: Annotated[str | None, typer.Option(metavar="NAME", help="Such as balanced.")] = None,
     gpus: Annotated[
         str | None,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dynapower.cli.client import Client
-from dynapower.cli.console import AsJson, print_json, print_table, shown
+from dynapower.cli.console import AsJson, print_json, print_table, say, shown
 from dynapower.text import printable
 
 SHOWN_KERNELS = 5
@@ -13,6 +13,8 @@ def status(as_json: AsJson = False) -> None:
     """Show each GPU's limit and the reason for it, and your jobs on this node."""
     client = Client()
     gpus, jobs = client.call("GET", "/v1/gpus"), client.call("GET", "/v1/jobs")
+    if not client.call("GET", "/healthz")["is_config_good"]:
+        say("the last reload was refused, so an older file is in use. Run `dynapower policy check`")
     if as_json:
         print_json({"gpus": gpus, "jobs": jobs})
         return

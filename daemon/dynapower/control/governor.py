@@ -106,7 +106,12 @@ class Governor:
         self._intake.restart(now_s + settle_s, self._settling)
 
     def estimate(self) -> Estimate | None:
-        return account.estimate(self._notebook.tally(), self._probe_s)
+        tally = self._notebook.tally()
+        if self._steering and (study := self._notebook.studies.get(self._steering)):
+            # Records come late, and a change of limit is only timed to within its settling.
+            unsure_s = self._settling.settle_s / 2
+            tally += study.forecast(self._rung, self._intake.uncharged_s, unsure_s)
+        return account.estimate(tally, self._probe_s)
 
     def lessons(self) -> list[Lesson]:
         return self._notebook.lessons()

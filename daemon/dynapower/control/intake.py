@@ -50,6 +50,11 @@ class Intake:
         # The phase that is running now, once there is one.
         self.phase: Phase | None = None
 
+    @property
+    def uncharged_s(self) -> float:
+        """The latest stretch of time, which is in no study yet."""
+        return max(0.0, self._heard_s - self._sampler.charged_s)
+
     def restart(self, now_s: float, settling: Settling) -> None:
         self._sampler, self._heard_s = Sampler(now_s, settling), now_s
 

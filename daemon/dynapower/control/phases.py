@@ -168,7 +168,7 @@ class PhaseTracker:
         self._births.append(now_s)
         if len(self._births) == CHURN:
             self.churns_until_s = self._births[0] + 60
-        self.phases.append(Phase(f"phase {self._count}", shares))
+        self.phases.append(Phase(f"mix {self._count}", shares))
         return self.phases[-1]
 
     def _enter(self, phase: Phase, now_s: float) -> None:

@@ -51,7 +51,7 @@ class Sampler:
         self.readings: deque[tuple[float, float | None, float | None]] = deque(maxlen=2000)
         self._run: _Run | None = None
         self._open: list[Mix] = []
-        self._read_s = self._charged_s = now_s
+        self._read_s = self.charged_s = now_s
 
     @property
     def latest_s(self) -> float:
@@ -94,9 +94,9 @@ class Sampler:
         self._open = []
 
     def _charge(self) -> Iterator[Stay]:
-        start_s, end_s = self._charged_s, self._read_s
+        start_s, end_s = self.charged_s, self._read_s
         if self._run and end_s > start_s:
-            self._charged_s = end_s
+            self.charged_s = end_s
             for span in reversed(self._settling.spans(start_s, end_s)):
                 yield Stay(self._run.phase, span.rung, end_s - max(span.since_s, start_s))
                 end_s = span.since_s

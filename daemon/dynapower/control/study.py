@@ -141,6 +141,21 @@ class Study:
             self._tally = self._price(self.beliefs())
         return self._tally
 
+    def forecast(self, rung: int, seconds: float, give_or_take_s: float) -> Tally:
+        """What that much more time on a rung would come to."""
+        beliefs, draw_w = self.beliefs(), self.draw_w or 0.0
+        loss, power = -math.expm1(-beliefs.slowdown.mean[rung]), math.exp(beliefs.power.mean[rung])
+        unmanaged = 1.0 if self.is_server else 1 - loss
+        return Tally(
+            seconds,
+            lost_s=seconds * loss,
+            lost_variance=(give_or_take_s * loss) ** 2,
+            used_j=seconds * draw_w * power,
+            unmanaged_j=seconds * draw_w * unmanaged,
+            saved_variance=(give_or_take_s * draw_w * (unmanaged - power)) ** 2,
+            blind_s=0.0 if self.progress else seconds,
+        )
+
     def _infer(self) -> Beliefs:
         if self.draw_w and abs(self.draw_w / self.priors.draw_w - 1) > 0.01:
             self.priors = Priors(self.ladder, self.draw_w)

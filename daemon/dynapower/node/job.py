@@ -9,6 +9,8 @@ from dynapower.node.tenancy import Stay
 from dynapower.policy.matching import JobFacts
 
 MOST_NOTICES = 8
+# Before this, too little has been measured for an estimate to mean anything.
+ESTIMATE_AFTER_S = 10.0
 
 
 @dataclass
@@ -68,7 +70,7 @@ class Account:
     def estimated(self) -> Estimated | None:
         """Savings add up over GPUs. They wait for each other, so the slowest one sets the loss."""
         parts = [stay.estimate for stay in self.stays.values() if stay.estimate]
-        if not parts or not self.energy_j:
+        if not parts or not self.energy_j or self.elapsed_s < ESTIMATE_AFTER_S:
             return None
         saved_j = sum(part.saved_j for part in parts)
         unmanaged_j = max(self.energy_j + saved_j, 0.05 * self.energy_j)

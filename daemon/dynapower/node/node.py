@@ -125,6 +125,7 @@ class Node:
                 policy = choose(self.config, job.facts).policy
                 if policy.application and policy.name != job.terms.policy.name:
                     job.terms = replace(job.terms, policy=policy)
+                    log.info("job %s moves to the policy %s, by its name", job.id, policy.name)
                     self._admit(job, job.uuids)
             terms = job.terms
         if may_trace and terms.site.probe and terms.policy.wants_probe and not job.is_traced:
@@ -132,6 +133,8 @@ class Node:
                 job.tell(_UNTRACED)
             else:
                 job.is_traced = True
+        if terms.policy.names_kernels and not job.is_traced:
+            job.tell("Not traced, so the policy's phases that name kernels will not start.")
         return job
 
     def end(self, job_id: str) -> Account | None:

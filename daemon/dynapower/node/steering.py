@@ -12,6 +12,7 @@ from dynapower.gpu.interface import GpuInfo
 from dynapower.models.entries import Library
 from dynapower.models.ladder import Ladder
 from dynapower.policy.schema import Global, Policy, Rule
+from dynapower.policy.units import Limit
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def controller_for(
 
     def follow(rule: Rule) -> Controller:
         if rule.power_limit:
-            return Steady(_fixed(rule.power_limit.watts(bounds.highest_w), bounds, policy))
+            return Steady(_fixed(rule.power_limit, bounds, policy))
         if rule.max_slowdown is None:
             return Steady(_unsteered(bounds, policy))
         goal = Goal(rule.max_slowdown, policy.objective, site.host_power)
@@ -72,9 +73,12 @@ def controller_for(
     return Staged(now_s, stages, follow(policy))
 
 
-def _fixed(wanted_w: float, bounds: Bounds, policy: Policy) -> Decision:
+def _fixed(wanted: Limit, bounds: Bounds, policy: Policy) -> Decision:
+    wanted_w = wanted.watts(bounds.highest_w)
     limit_w = bounds.clamp(wanted_w)
     asked = f"{limit_w:.0f} W: the policy {policy.name} asks for {wanted_w:.0f} W"
+    if wanted.is_share:
+        asked += f" ({wanted} of {bounds.highest_w:.0f} W)"
     if wanted_w > bounds.ceiling_w:
         what = "the limit found" if limit_w == bounds.found_w else "the site's max_power_limit"
         return Decision(limit_w, "ceiling", f"{asked}, which is above {what}.")

@@ -10,7 +10,7 @@ def summary(account: Account) -> list[str]:
     policy = job.terms.policy
     if policy.mode == "off":
         return []
-    lines = [_measured(account)] if account.stays else []
+    lines = [_measured(account) if account.stays else f"Job {job.id}, policy {policy.name}."]
     lowest = [stay.lowest_limit_w for stay in account.stays.values() if stay.lowest_limit_w]
     has_fixed = policy.power_limit or any(phase.power_limit for phase in policy.phases)
     if estimated := account.estimated:
@@ -23,7 +23,7 @@ def summary(account: Account) -> list[str]:
             f"Tracing its kernels cost about {estimated.probe_slowdown:.1%}, which is more than "
             "the budget. This work will not be traced next time."
         )
-    if job.is_traced and not account.launches and account.stays and not job.notices:
+    if job.is_traced and not account.launches and estimated and not job.notices:
         lines.append("No kernel records arrived.")
     reasons = (stay.stand_down for stay in account.stays.values() if stay.stand_down)
     return [*lines, *dict.fromkeys(reasons), *job.notices]

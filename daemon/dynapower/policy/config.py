@@ -1,7 +1,9 @@
 """Loads the configuration: the main file, policies.d beside it, and the built-in policies."""
 
-from collections.abc import Mapping
+import grp
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -46,6 +48,18 @@ class Config:
         if limit := self.site.default_power_limit:
             return schema.Policy.model_construct(name="default", power_limit=limit)
         return self.policies[(self.site.default_policy or "observe").lower()]
+
+    def doubts(self) -> Iterator[str]:
+        """What is allowed, but is likely a slip."""
+        if group := self.daemon.run_group:
+            try:
+                grp.getgrnam(group)
+            except (KeyError, ValueError):
+                yield f"run_group: this machine has no group {printable(group, 70)!r}"
+        for policy in self.policies.values():
+            for before, phase in pairwise(policy.phases):
+                if not (before.kernels or phase.kernels):
+                    yield f"{policy.name}: nothing starts the phase {phase.name}. Give it kernels"
 
 
 def load_config(path: Path | None) -> Config:

@@ -165,6 +165,8 @@ class Policy(Rule):
             raise ValueError(f"{self.name} needs a max_slowdown, a power_limit, phases or a mode")
         if self.mode and self.phases:
             raise ValueError("mode and phases are both set. Keep one of them")
+        if self.probe is False and self.names_kernels:
+            raise ValueError(f"{self.name} names kernels, which cannot be seen with probe: false")
         names = [phase.name for phase in self.phases]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"{self.name} has two phases named {twice[0]}")
@@ -176,8 +178,12 @@ class Policy(Rule):
         return [rule.max_slowdown for rule in rules if rule.max_slowdown is not None]
 
     @property
+    def names_kernels(self) -> bool:
+        return any(phase.kernels for phase in self.phases)
+
+    @property
     def wants_probe(self) -> bool:
-        uses_kernels = any(self.budgets) or any(phase.kernels for phase in self.phases)
+        uses_kernels = any(self.budgets) or self.names_kernels
         return uses_kernels if self.probe is None else self.probe and self.mode != "off"
 
 

@@ -48,6 +48,8 @@ def parse_limit(value: object) -> Limit:
     watts = parse_watts(value)
     if watts <= 1:
         raise UnitError(f"{_shown(value)} is too low. Write watts (300W) or a share (80%)")
+    if watts > 10_000:
+        raise UnitError(f"{_shown(value)} is far more than a GPU draws. Check the unit")
     return Limit(watts)
 
 
