@@ -41,6 +41,7 @@ Prolog={hooks}/prolog
 Epilog={hooks}/epilog
 TaskProlog={hooks}/task-prolog
 TaskEpilog={hooks}/task-epilog
+PrologFlags=Alloc
 NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 CPUs=8 Gres=gpu:4
 PartitionName=gpu Nodes=n1 Default=YES State=UP
 """
