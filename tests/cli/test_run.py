@@ -18,9 +18,9 @@ def run(site, *arguments, **variables):
 
 
 def test_a_command_is_steered_learned_from_and_put_back(running, rig):
-    work = step("triad", 36, draw_w=520, sensitivity=0.05)
+    work = step("triad", 44, draw_w=520, sensitivity=0.05)
     done = run(running, "--policy", "eco", "--gpus", "2", "--", rig.replay, "1", work)
-    assert (done.returncode, done.stdout.split()[:2]) == (0, ["ran", "72000"])
+    assert (done.returncode, done.stdout.split()[:2]) == (0, ["ran", "88000"])
     assert "energy saved" in done.stderr.splitlines()[-1]
     assert [bool(gpu.writes) for gpu in rig.gpus] == [False, False, True, False]
     assert rig.limits_w == [600] * 4

@@ -8,10 +8,10 @@ from dynapower.control.decision import Estimate
 # The estimated loss stays this many standard deviations inside the budget...
 USUAL_SIGMAS = 1.5
 # ...and this many inside the budget plus the grace, which is what the promise rests on.
-WORST_SIGMAS = 3.8
+WORST_SIGMAS = 3.9
 GRACE_S, GRACE_SHARE = 3.0, 0.0025
-# Trials may leave the job using this much more energy than it would unmanaged.
-WASTE_SHARE = 0.01
+# Trials may waste this share of the job's energy, and this many seconds of it at most.
+WASTE_SHARE, MOST_WASTE_S = 0.01, 5.0
 
 
 @dataclass(frozen=True)
@@ -32,24 +32,25 @@ class Tally:
         return Tally(*map(float.__add__, vars(self).values(), vars(other).values()))
 
 
-def margin_s(tally: Tally) -> float:
+def margin_s(tally: Tally, max_slowdown: float) -> float:
     """What is held back because the loss is only estimated."""
     sd = math.sqrt(tally.lost_variance)
-    grace_s = max(GRACE_S, GRACE_SHARE * tally.seconds)
+    # A second lost unawares is also a second that earned no budget.
+    grace_s = max(GRACE_S, GRACE_SHARE * (tally.seconds - tally.lost_s)) / (1 + max_slowdown)
     worst_s = min(WORST_SIGMAS * sd - grace_s, tally.most_lost_s - tally.lost_s)
     return max(USUAL_SIGMAS * sd, worst_s)
 
 
 def credit_s(tally: Tally, probe_s: float, max_slowdown: float) -> float:
     """The time that the job can still lose, were it to end now. Negative when in debt."""
-    lost_s = tally.lost_s + probe_s + margin_s(tally)
+    lost_s = tally.lost_s + probe_s + margin_s(tally, max_slowdown)
     return max_slowdown * (tally.seconds - lost_s) - lost_s
 
 
 def spare_energy_s(tally: Tally) -> float:
     """The energy that trials may still waste, in seconds of the job's unmanaged draw."""
     saving = 1 - tally.used_j / tally.unmanaged_j if tally.unmanaged_j > 0 else 0.0
-    return (saving + WASTE_SHARE) * tally.seconds
+    return saving * tally.seconds + min(WASTE_SHARE * tally.seconds, MOST_WASTE_S)
 
 
 def estimate(tally: Tally, probe_s: float) -> Estimate | None:

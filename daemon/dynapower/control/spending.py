@@ -14,13 +14,13 @@ from dynapower.control.study import Study
 # Credit is spent over this share of the job's age, and no faster than this.
 SPEND_OVER, SPEND_OVER_S = 0.15, 12.0
 # The next rung down is taken once the credit would pay for this long on it.
-BURST_S = 20.0
+BURST_S = 14.0
 # Work that holds an even pace spreads credit, and debt within this much of the margin, wider.
 EVEN_OVER, EVEN_SLACK = 0.3, 0.5
 # A GPU whose own kernels are this many standard deviations within the budget needs no credit.
 SURE_SIGMAS = 2.5
 # Debt is repaid this many times as fast.
-REPAY_FASTER = 2.0
+REPAY_FASTER = 1.4
 # References last at least this many seconds times the root of a phase's age, in all.
 LEAST_REFERENCE = 1.0
 # They also serve the time that is still to come, so more are taken than the past alone repays.
@@ -106,7 +106,7 @@ class Spending:
         def best_within(room: Room) -> int:
             return int(planner.offer(study, self._goal, room).rungs[0])
 
-        age_s, margin_s = max(tally.seconds, SPEND_OVER_S), account.margin_s(tally)
+        age_s, margin_s = max(tally.seconds, SPEND_OVER_S), account.margin_s(tally, self._budget)
         pace = income - margin_s / age_s + credit_s / (EVEN_OVER * age_s)
         # Each GPU has an estimate of its own. Small debts must not pull them apart.
         pace += min(0.0, credit_s + EVEN_SLACK * margin_s) / max(SPEND_OVER_S, SPEND_OVER * age_s)

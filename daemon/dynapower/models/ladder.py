@@ -9,7 +9,7 @@ import numpy as np
 from dynapower.models.response import Knob, Vector
 
 # The ratio between neighbouring limits. Time shared between two rungs gives what lies between.
-POWER_STEP = 1.035
+POWER_STEP = 1.025
 MOST_POWER_RUNGS = 40
 # Clock ceilings, as fractions of the highest clock.
 CLOCK_FRACTIONS = tuple(0.95**step for step in range(1, 17))
