@@ -1,6 +1,5 @@
 """What Prometheus scrapes. Anyone may read it, so it names no user and no kernel."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -25,11 +24,6 @@ class Health:
 
 def _hertz(mhz: float | None) -> float | None:
     return None if mhz is None else mhz * 1e6
-
-
-def _budget(account: Account) -> float | None:
-    budget = account.job.terms.policy.max_slowdown
-    return None if budget == math.inf else budget
 
 
 _GPU: dict[str, tuple[str, Callable[[GpuStatus], float | None]]] = {
@@ -62,7 +56,10 @@ _JOB: dict[str, tuple[str, Callable[[Account], float | None]]] = {
         "Distinct kernels running now.",
         lambda job: sum(s.kernel_count for s in job.stays.values()) if job.job.is_traced else None,
     ),
-    "max_slowdown_ratio": ("The slowdown allowed.", _budget),
+    "max_slowdown_ratio": (
+        "The slowdown allowed.",
+        lambda job: job.job.terms.policy.finite_slowdown,
+    ),
     "estimated_slowdown_ratio": (
         "The slowdown so far, by the governor's estimate.",
         lambda job: found.slowdown if (found := job.estimated) else None,

@@ -47,7 +47,7 @@ def job_view(account: Account) -> Json:
         "uid": job.terms.uid,
         "user": job.facts.user,
         "policy": job.terms.policy.name,
-        "max_slowdown": _finite(job.terms.policy.max_slowdown),
+        "max_slowdown": job.terms.policy.finite_slowdown,
         "is_traced": job.is_traced,
         "elapsed_s": account.elapsed_s,
         "energy_j": account.energy_j,
@@ -77,7 +77,7 @@ def policy_view(policy: Policy) -> Json:
 
 
 def _rule_view(rule: Rule) -> Json:
-    view: Json = {"name": rule.name, "max_slowdown": _finite(rule.max_slowdown)}
+    view: Json = {"name": rule.name, "max_slowdown": rule.finite_slowdown}
     if rule.max_slowdown == math.inf:
         view["is_unbounded"] = True
     if limit := rule.power_limit:
@@ -102,10 +102,6 @@ def _kernels(stay: Stay) -> list[Json]:
         {**kernel._asdict(), "share": share, "mean_duration_s": mean_s}
         for kernel, share, mean_s in stay.kernels
     ]
-
-
-def _finite(value: float | None) -> float | None:
-    return None if value == math.inf else value
 
 
 def _without_absent(view: Json) -> Json:

@@ -98,12 +98,12 @@ class Node:
         if started is None:
             raise Conflict("the daemon cannot see this process. Run it in the daemon's namespace")
         with self._lock:
-            holders = {uuid: job for job in self._jobs.values() for uuid in job.uuids}
+            taken = {uuid for job in self._jobs.values() for uuid in job.uuids}
             if any(not job.uuids for job in self._jobs.values()):
                 raise Conflict("a Slurm job is here whose GPUs are not known. Try again later")
             uuids = [self._uuid_of(item) for item in wanted]
-            uuids = list(dict.fromkeys(uuids)) or [u for u in self._workers if u not in holders]
-            if not uuids or holders.keys() & uuids:
+            uuids = list(dict.fromkeys(uuids)) or [u for u in self._workers if u not in taken]
+            if not uuids or taken.intersection(uuids):
                 what = "a GPU that was asked for" if uuids else "every GPU"
                 raise Conflict(f"{what} belongs to another job. See `dynapower status`")
             if f"run-{pid}" in self._jobs:

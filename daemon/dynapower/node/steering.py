@@ -43,9 +43,11 @@ def bounds_of(info: GpuInfo, found_w: float | None, site: Global) -> Bounds | No
     low_w, high_w = info.min_limit_w, info.max_limit_w
     if found_w is None or low_w is None or high_w is None or not low_w <= found_w <= high_w:
         return None
+    if not info.has_limit_range:
+        return None
     ceiling_w = min(found_w, max(low_w, site.max_power_limit.watts(high_w)))
     floor_w = max(low_w, site.min_power_limit.watts(high_w) if site.min_power_limit else 0)
-    return Bounds(min(floor_w, ceiling_w), ceiling_w, found_w, high_w) if low_w < high_w else None
+    return Bounds(min(floor_w, ceiling_w), ceiling_w, found_w, high_w)
 
 
 def controller_for(

@@ -1,7 +1,5 @@
 """The few lines that end a job's output."""
 
-import math
-
 from dynapower.node.job import Account, Estimated
 
 
@@ -15,7 +13,7 @@ def summary(account: Account) -> list[str]:
     has_fixed = policy.power_limit or any(phase.power_limit for phase in policy.phases)
     if estimated := account.estimated:
         scope = " by the phases with a budget" if has_fixed else ""
-        lines.append(_estimated(estimated, scope, policy.max_slowdown))
+        lines.append(_estimated(estimated, scope, policy.finite_slowdown))
     if lowest and (has_fixed or not estimated):
         lines.append(f"Limited to as little as {min(lowest):.0f} W.")
     if estimated and account.cannot_afford_tracing:
@@ -49,7 +47,7 @@ def _estimated(found: Estimated, scope: str, budget: float | None) -> str:
         slower = f"at most {found.slowdown + found.slowdown_margin:.1%} slower by the SM clock"
     else:
         slower = f"{found.slowdown:.1%} +/- {found.slowdown_margin:.1%} slower"
-    allowed = f" ({budget * 100:g}% allowed)" if budget is not None and budget < math.inf else ""
+    allowed = "" if budget is None else f" ({budget * 100:g}% allowed)"
     saved = f"{found.saving:.1%} +/- {found.saving_margin:.1%} energy saved{scope}"
     return f"Estimated: {saved}, {slower}{allowed}."
 

@@ -129,6 +129,11 @@ class Rule(Section):
     max_slowdown: Slowdown | None = None
 
     @property
+    def finite_slowdown(self) -> float | None:
+        """The budget, where there is one with a bound."""
+        return None if self.max_slowdown == math.inf else self.max_slowdown
+
+    @property
     def rule(self) -> str:
         if self.power_limit:
             return f"a limit of {self.power_limit}"

@@ -29,13 +29,11 @@ class Sensors:
         self._powers_w: deque[float] = deque(maxlen=_TICKS_PER_SECOND)
         self._on_the_way: deque[tuple[float, Mix]] = deque()
         self._reported_s: float | None = None
-        self.energy_j = 0.0
 
     def observe(self, now_s: float, usage: Usage, power_w: float, clock_mhz: float) -> Observation:
         """Takes a tick's truth. Launches must already be scaled by `apparent_speed`."""
         draw = self._draw
         self._powers_w.append(power_w * self._power_error)
-        self.energy_j += self._powers_w[-1] * TICK_S
         steps = round(draw.gauss(clock_mhz, CLOCK_JITTER_MHZ) / CLOCK_STEP_MHZ)
         waiting = self._on_the_way
         if usage and self._has_probe:
