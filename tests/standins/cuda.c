@@ -1,5 +1,6 @@
 /* Stands in for libcuda.so.1, for one thread. A kernel takes as long as its GPU's limit makes it.
- * Its parameters say what it is: nanoseconds and watts when unslowed, and its clock sensitivity. */
+ * Its parameters say what it is: nanoseconds and watts when unslowed, and its clock sensitivity.
+ * A kernel with no parameter named `sensitivity` is a millisecond of dense arithmetic. */
 #include <cuda.h>
 #include <dlfcn.h>
 #include <math.h>
@@ -9,6 +10,11 @@
 
 /* Launches run ahead of the GPU by this much, so that a busy test machine does not starve it. */
 #define QUEUE_S 0.1
+
+struct function {
+    int describes_itself;
+    char name[];
+};
 
 static volatile struct node *node;
 static volatile struct gpu *visible[MOST_GPUS];
@@ -73,6 +79,12 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     *context = check(device) ? NULL : (CUcontext)&visible[device];
+    int users = *context ? open_users() : -1;
+    for (int slot = 0; users >= 0 && slot < MOST_USERS; slot++) {
+        struct flock lock = user_slot(visible[device] - node->gpus, slot);
+        if (fcntl(users, F_SETLK, &lock) == 0)
+            break;
+    }
     return check(device);
 }
 
@@ -87,7 +99,10 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
-    *function = (CUfunction)strdup(name);
+    struct function *made = malloc(sizeof *made + strlen(name) + 1);
+    made->describes_itself = strstr((const char *)module, "sensitivity") != NULL;
+    strcpy(made->name, name);
+    *function = (CUfunction)made;
     return strstr((const char *)module, name) ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
@@ -106,11 +121,15 @@ CUresult cuLaunchKernel(CUfunction function, unsigned int grid_x, unsigned int g
     if (!function || !parameters || !grid_x || !block_x || block_x * block_y * block_z > 1024)
         return CUDA_ERROR_INVALID_VALUE;
     volatile struct gpu *gpu = *current;
-    double unslowed_s = (double)*(uint64_t *)parameters[0] / 1e9;
-    double draw_w = *(double *)parameters[1], sensitivity = *(double *)parameters[2];
+    const struct function *kernel = (const struct function *)function;
+    double unslowed_s = 1e-3, draw_w = 580, sensitivity = 1;
+    if (kernel->describes_itself) {
+        unslowed_s = (double)*(uint64_t *)parameters[0] / 1e9;
+        draw_w = *(double *)parameters[1], sensitivity = *(double *)parameters[2];
+    }
 
     /* Power above idle goes with the cube of the clock, which falls until the limit is met. */
-    double clock = fmin(1, cbrt((gpu->limit_mw / 1000.0 - IDLE_W) / (draw_w - IDLE_W)));
+    double clock = fmin(1, cbrt((acting_w(node, gpu) - IDLE_W) / (draw_w - IDLE_W)));
     if (gpu->ceiling_mhz)
         clock = fmin(clock, gpu->ceiling_mhz / (double)TOP_MHZ);
     double seconds = unslowed_s * (1 + sensitivity * (1 / clock - 1));
@@ -121,7 +140,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned int grid_x, unsigned int g
     gpu->above_idle_j += (gpu->power_w - IDLE_W) * seconds;
     gpu->busy_until_s = queue_end_s;
     if (tracer)
-        tracer(&(struct launch){(const char *)function, (uint32_t)(current - visible),
+        tracer(&(struct launch){kernel->name, (uint32_t)(current - visible),
                                 {grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
                                 start_s, queue_end_s});
     if (queue_end_s - now_s > QUEUE_S)

@@ -8,12 +8,15 @@
 #define CLOCK_STEP_MHZ 15
 
 static volatile struct node *node;
+static uint32_t driver_loads;
 
 static nvmlReturn_t check(const volatile struct gpu *gpu, const void *out, uint32_t needs) {
     if (!node)
         return NVML_ERROR_UNINITIALIZED;
     if (!out || gpu < node->gpus || gpu >= node->gpus + node->gpu_count)
         return NVML_ERROR_INVALID_ARGUMENT;
+    if (node->driver_loads != driver_loads)
+        return NVML_ERROR_DRIVER_NOT_LOADED;
     while (gpu->fault == HUNG)
         usleep(10000);
     if (gpu->fault == LOST)
@@ -40,6 +43,7 @@ static nvmlReturn_t check(const volatile struct gpu *gpu, const void *out, uint3
 nvmlReturn_t nvmlInitWithFlags(unsigned int flags) {
     (void)flags;
     node = node ? node : open_node();
+    driver_loads = node ? node->driver_loads : 0;
     return node ? NVML_SUCCESS : NVML_ERROR_DRIVER_NOT_LOADED;
 }
 
@@ -89,14 +93,15 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *out) {
 GETTER(nvmlDeviceGetMinorNumber, unsigned int, 0, GPU->minor)
 GETTER(nvmlDeviceGetPowerUsage, unsigned int, LACKS_POWER, 1000 * POWER_W)
 GETTER(nvmlDeviceGetPowerManagementLimit, unsigned int, LACKS_LIMITS, GPU->limit_mw)
-GETTER(nvmlDeviceGetEnforcedPowerLimit, unsigned int, LACKS_LIMITS, GPU->limit_mw)
+GETTER(nvmlDeviceGetEnforcedPowerLimit, unsigned int, LACKS_LIMITS, enforced_mw(GPU, GPU->limit_mw))
+GETTER(nvmlDeviceGetPersistenceMode, nvmlEnableState_t, 0, GPU->is_persistent)
 GETTER(nvmlDeviceGetPowerManagementDefaultLimit, unsigned int, LACKS_LIMITS, GPU->max_mw)
 GETTER(nvmlDeviceGetTotalEnergyConsumption, unsigned long long, LACKS_ENERGY,
        1000 * (IDLE_W * (wall_s() - node->booted_s) + GPU->above_idle_j))
 GETTER(nvmlDeviceGetCurrentClocksEventReasons, unsigned long long, 0,
-       !IS_BUSY                                   ? nvmlClocksEventReasonGpuIdle
-       : 1000 * GPU->power_w + 1 >= GPU->limit_mw ? nvmlClocksEventReasonSwPowerCap
-                                                  : 0)
+       !IS_BUSY                                      ? nvmlClocksEventReasonGpuIdle
+       : GPU->power_w + 0.001 >= acting_w(node, GPU) ? nvmlClocksEventReasonSwPowerCap
+                                                     : 0)
 
 nvmlReturn_t nvmlDeviceGetPowerManagementLimitConstraints(nvmlDevice_t device, unsigned int *low,
                                                           unsigned int *high) {
@@ -109,7 +114,7 @@ nvmlReturn_t nvmlDeviceGetPowerManagementLimitConstraints(nvmlDevice_t device, u
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor,
                                       unsigned int *out) {
     REQUIRE(sensor == NVML_TEMPERATURE_GPU ? out : NULL, LACKS_TEMPERATURE);
-    *out = (unsigned)(28 + POWER_W / 15);
+    *out = GPU->temperature_c ? GPU->temperature_c : (unsigned)(28 + POWER_W / 15);
     return NVML_SUCCESS;
 }
 
@@ -130,6 +135,24 @@ nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned int *now, unsign
     REQUIRE(now && pending ? now : NULL, 0);
     *now = *pending = GPU->is_mig;
     return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned int *count,
+                                                     nvmlProcessInfo_t *out) {
+    REQUIRE(count, 0);
+    unsigned int room = *count;
+    int users = open_users();
+    *count = 0;
+    for (int slot = 0; slot < MOST_USERS; slot++) {
+        struct flock lock = user_slot(GPU - node->gpus, slot);
+        if (fcntl(users, F_GETLK, &lock) || lock.l_type == F_UNLCK)
+            continue;
+        if (*count < room)
+            out[*count] = (nvmlProcessInfo_t){.pid = (unsigned)lock.l_pid};
+        ++*count;
+    }
+    close(users);
+    return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }
 
 static nvmlReturn_t give_clocks(unsigned int top, unsigned int lowest, unsigned int *count,
@@ -171,6 +194,8 @@ nvmlReturn_t nvmlDeviceSetPowerManagementLimit(nvmlDevice_t device, unsigned int
     REQUIRE(device, LACKS_LIMITS);
     if (limit < GPU->min_mw || limit > GPU->max_mw)
         return NVML_ERROR_INVALID_ARGUMENT;
+    GPU->earlier_mw = (uint32_t)(1000 * acting_w(node, GPU));
+    GPU->set_s = wall_s();
     return write_setting(device, &GPU->limit_mw, limit);
 }
 

@@ -22,7 +22,8 @@ class StandInGpu(ctypes.Structure):
         ("uuid_bytes", ctypes.c_uint8 * 16),
         *_fields(ctypes.c_uint32, "minor cuda_ordinal min_mw max_mw limit_mw ceiling_mhz"),
         *_fields(ctypes.c_uint32, "lacking fault is_mig writes"),
-        *_fields(ctypes.c_double, "busy_until_s power_w clock_mhz above_idle_j"),
+        *_fields(ctypes.c_uint32, "firmware_mw temperature_c is_persistent earlier_mw"),
+        *_fields(ctypes.c_double, "set_s busy_until_s power_w clock_mhz above_idle_j"),
     )
 
     @property
@@ -36,8 +37,8 @@ class StandInGpu(ctypes.Structure):
 
 class _Node(ctypes.Structure):
     _fields_ = (
-        *_fields(ctypes.c_uint32, "gpu_count root_uid cupti_version has_profiler"),
-        ("booted_s", ctypes.c_double),
+        *_fields(ctypes.c_uint32, "gpu_count root_uid cupti_version has_profiler driver_loads"),
+        *_fields(ctypes.c_double, "booted_s settle_s"),
         ("gpus", StandInGpu * 8),
     )
 
@@ -48,7 +49,10 @@ class Rig:
     def __init__(self, libraries, folder):
         path = folder / "standin.state"
         path.write_bytes(bytes(ctypes.sizeof(_Node)))
-        path.chmod(0o666)
+        users = folder / "standin.state.users"
+        users.touch()
+        for each in (path, users):
+            each.chmod(0o666)
         with path.open("r+b") as file:
             self.node = _Node.from_buffer(mmap.mmap(file.fileno(), 0))
         self.node.gpu_count, self.node.root_uid = len(MINORS), os.geteuid()
@@ -58,11 +62,19 @@ class Rig:
             gpu.uuid_bytes[:] = uuid.uuid5(uuid.NAMESPACE_OID, f"stand-in {index}").bytes
             gpu.minor, gpu.cuda_ordinal = MINORS[index], POSITIONS[index]
             gpu.min_mw, gpu.max_mw, gpu.limit_mw = 200_000, 700_000, SITE_LIMIT_W * 1000
+            gpu.is_persistent = True
         self.replay = str(libraries / "replay")
         self.environment = {"LD_LIBRARY_PATH": str(libraries), "STANDIN_STATE": str(path)}
 
     def at_position(self, position):
         return self.gpus[POSITIONS.index(position)]
+
+    def reload_driver(self):
+        """Every setting and counter starts afresh, and NVML's old handles stop working."""
+        self.node.driver_loads += 1
+        self.node.booted_s = time.time()
+        for gpu in self.gpus:
+            gpu.limit_mw, gpu.ceiling_mhz, gpu.above_idle_j = gpu.max_mw, 0, 0
 
     @property
     def limits_w(self):

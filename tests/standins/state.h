@@ -25,13 +25,20 @@ struct gpu {
     uint32_t minor, cuda_ordinal;
     uint32_t min_mw, max_mw, limit_mw, ceiling_mhz;
     uint32_t lacking, fault, is_mig, writes;
+    /* A limit from firmware or the BMC, and a temperature that a test dictates. 0 for none. */
+    uint32_t firmware_mw, temperature_c, is_persistent;
+    /* The limit before the last one, which holds until `settle_s` after `set_s`. */
+    uint32_t earlier_mw;
+    double set_s;
     /* Written by libcuda as kernels run. */
     double busy_until_s, power_w, clock_mhz, above_idle_j;
 };
 
 struct node {
     uint32_t gpu_count, root_uid, cupti_version, has_profiler;
-    double booted_s;
+    /* NVML must be started afresh once this has changed. */
+    uint32_t driver_loads;
+    double booted_s, settle_s;
     struct gpu gpus[MOST_GPUS];
 };
 
@@ -50,6 +57,28 @@ static inline volatile struct node *open_node(void) {
     void *node = mmap(NULL, sizeof(struct node), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     close(file);
     return node == MAP_FAILED ? NULL : node;
+}
+
+static inline uint32_t enforced_mw(const volatile struct gpu *gpu, uint32_t asked_mw) {
+    return gpu->firmware_mw && gpu->firmware_mw < asked_mw ? gpu->firmware_mw : asked_mw;
+}
+
+static inline double acting_w(const volatile struct node *node, const volatile struct gpu *gpu) {
+    int is_settling = node->settle_s && wall_s() < gpu->set_s + node->settle_s;
+    return enforced_mw(gpu, is_settling ? gpu->earlier_mw : gpu->limit_mw) / 1000.0;
+}
+
+/* A process on a GPU locks a byte of this file. The lock ends with the process, and gives its id
+ * in the namespace of whoever asks. */
+#define MOST_USERS 16
+static inline int open_users(void) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s.users", getenv("STANDIN_STATE"));
+    return open(path, O_RDWR | O_CLOEXEC);
+}
+
+static inline struct flock user_slot(long gpu_index, int slot) {
+    return (struct flock){.l_type = F_WRLCK, .l_start = gpu_index * MOST_USERS + slot, .l_len = 1};
 }
 
 static inline void format_uuid(const volatile struct gpu *gpu, char text[41]) {

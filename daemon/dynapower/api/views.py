@@ -12,6 +12,8 @@ from dynapower.policy.schema import Policy, Rule
 
 Json = dict[str, Any]
 
+_NOT_AS_READ = ("limit_w", "enforced_limit_w", "pids")
+
 
 def gpu_view(status: GpuStatus, tenants: list[Account], has_strangers: bool) -> Json:
     """`tenants` are the caller's to see. A reason tells of a job, so a stranger's is withheld."""
@@ -29,7 +31,7 @@ def gpu_view(status: GpuStatus, tenants: list[Account], has_strangers: bool) -> 
         "min_power_limit_w": info.min_limit_w,
         "max_power_limit_w": info.max_limit_w,
         "clock_ceiling_mhz": decision.clock_mhz,
-        **{key: value for key, value in asdict(reading).items() if not key.endswith("limit_w")},
+        **{key: value for key, value in asdict(reading).items() if key not in _NOT_AS_READ},
         "problem": status.problem,
         "cause": decision.cause,
         "reason": "In use by another user's job." if has_strangers else decision.reason,

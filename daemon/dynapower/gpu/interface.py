@@ -43,6 +43,7 @@ class GpuInfo:
     clocks_mhz: tuple[int, ...] = ()
     # The GPUs that the driver counts, with those that do not answer.
     driver_count: int | None = None
+    is_persistent: bool | None = None
 
     @property
     def has_limit_range(self) -> bool:
@@ -66,6 +67,8 @@ class Reading:
     limit_w: float | None = None
     enforced_limit_w: float | None = None
     is_mig: bool = False
+    # The processes that compute on it.
+    pids: tuple[int, ...] | None = None
 
 
 class Gpu(Protocol):

@@ -26,6 +26,7 @@ class NvmlDevice:
         low_mw, high_mw = (
             self._ask(nvml.nvmlDeviceGetPowerManagementLimitConstraints) or (None,) * 2
         )
+        persistence = self._ask(nvml.nvmlDeviceGetPersistenceMode)
         pci = self._ask(nvml.nvmlDeviceGetPciInfo)
         self.info = GpuInfo(
             uuid=nvml.nvmlDeviceGetUUID(self._handle),
@@ -38,6 +39,7 @@ class NvmlDevice:
             default_limit_w=_scaled(self._ask(nvml.nvmlDeviceGetPowerManagementDefaultLimit), 1000),
             clocks_mhz=self._supported_clocks(),
             driver_count=nvml.nvmlDeviceGetCount(),
+            is_persistent=None if persistence is None else bool(persistence),
         )
         self._slow, self._slow_due_s = Reading(), 0.0
 
@@ -84,7 +86,9 @@ class NvmlDevice:
         temperature = self._ask(nvml.nvmlDeviceGetTemperatureV, nvml.NVML_TEMPERATURE_GPU)
         if temperature is None:
             temperature = self._ask(nvml.nvmlDeviceGetTemperature, nvml.NVML_TEMPERATURE_GPU)
+        processes = self._ask(nvml.nvmlDeviceGetComputeRunningProcesses)
         return Reading(
+            pids=None if processes is None else tuple(each.pid for each in processes),
             energy_j=_scaled(self._ask(nvml.nvmlDeviceGetTotalEnergyConsumption), 1000),
             temperature_c=temperature,
             memory_clock_mhz=self._ask(nvml.nvmlDeviceGetClockInfo, nvml.NVML_CLOCK_MEM),

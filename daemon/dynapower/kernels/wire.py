@@ -9,10 +9,11 @@ from dynapower.kernels.mix import Kernel, Usage
 MAGIC, VERSION = 0x52575044, 1
 MOST_BYTES, MOST_ROWS, MOST_NAMES, MOST_NAME_BYTES = 65536, 2048, 4096, 512
 NAMES, BATCH, STOOD_DOWN = 1, 2, 3
+OTHER_TOOL = 3
 REASONS = {
     1: "the program brings no libcupti, and none could be loaded safely",
     2: "its version of CUPTI is unknown",
-    3: "a profiler or debugger is using CUPTI",
+    OTHER_TOOL: "a profiler or debugger is using CUPTI",
     4: "CUPTI refused to trace",
 }
 
@@ -39,6 +40,10 @@ class Batch(NamedTuple):
 class StoodDown(NamedTuple):
     job_id: str
     reason: str
+
+    @property
+    def is_profiled(self) -> bool:
+        return self.reason == REASONS[OTHER_TOOL]
 
 
 class Decoder:
