@@ -1,17 +1,31 @@
 """Opens SQLite files that carry their kind and version."""
 
+import logging
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 from dynapower.errors import DynaPowerError
+
+log = logging.getLogger(__name__)
+
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class RecordsError(DynaPowerError):
     pass
+
+
+class NotOurs(RecordsError):
+    """Another program's file, or a newer version's. Nothing may touch it."""
+
+
+class Damaged(sqlite3.DatabaseError):
+    """For damage that SQLite does not see."""
 
 
 class Database:
@@ -21,25 +35,27 @@ class Database:
     APPLICATION_ID: int
     VERSION: int
     SCHEMA: str
-    SYNCHRONOUS = "NORMAL"
+    # The statements that bring each older version up by one.
+    UPGRADES: ClassVar[Mapping[int, str]] = {}
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, must_go_on: bool = False) -> None:
+        """With `must_go_on`, a corrupt file is set aside, and one that cannot be opened now is
+        tried again at each use."""
+        self._path, self._must_go_on = path, must_go_on
         self._where = f"the {self.WHAT} {path or 'in memory'}"
         self._lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        self._is_closed = False
+        # Why it cannot be used, until it has been written again.
+        self.problem: str | None = None
         try:
-            if path:
-                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._connection = sqlite3.connect(
-                path or ":memory:", timeout=1.0, check_same_thread=False, isolation_level=None
-            )
-        except (OSError, sqlite3.Error) as error:
-            cure = "Run as the user that the daemon runs as, or name another state_dir"
-            raise RecordsError(f"cannot open {self._where}: {error}. {cure}") from error
-        try:
-            self._prepare()
-        except RecordsError:
-            self.close()
-            raise
+            self._open()
+        except RecordsError as error:
+            if isinstance(error, NotOurs) or not must_go_on:
+                raise
+            with suppress(RecordsError):
+                self._open()  # if it was set aside, this makes a new one
+                self.problem = None
 
     @classmethod
     def in_memory(cls) -> Self:
@@ -53,15 +69,17 @@ class Database:
 
     def close(self) -> None:
         with self._lock:
-            self._connection.close()
+            self._is_closed = True
+            self._disconnect()
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
         with self._lock:
+            connection = self._connection or self._open()
             try:
-                yield self._connection
+                yield connection
             except sqlite3.Error as error:
-                raise RecordsError(f"cannot use {self._where}: {error}") from error
+                raise self._failure(error) from error
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
@@ -70,35 +88,115 @@ class Database:
             if connection.in_transaction:
                 yield connection
                 return
-            connection.execute("BEGIN IMMEDIATE")
-            with connection:
+            with _transaction(connection):
                 yield connection
+            self.problem = None
 
-    def _prepare(self) -> None:
-        with self.reading() as connection:
-            if self._is_empty(connection):
-                connection.execute("PRAGMA journal_mode = WAL")
-                with self.writing():
-                    if self._is_empty(connection):  # another process may have got there first
-                        self._create(connection)
-            (kind,) = connection.execute("PRAGMA application_id").fetchone()
-            (version,) = connection.execute("PRAGMA user_version").fetchone()
-            if kind != self.APPLICATION_ID:
-                raise RecordsError(f"{self._where} is another program's database. Move it away")
-            if version > self.VERSION:
-                raise RecordsError(
-                    f"{self._where} has format {version}, and this DynaPower reads up to "
-                    f"{self.VERSION}. It is untouched: install the newer DynaPower"
-                )
-            connection.execute(f"PRAGMA synchronous = {self.SYNCHRONOUS}")
-            connection.execute("PRAGMA foreign_keys = ON")
+    def _open(self) -> sqlite3.Connection:
+        if self._is_closed:
+            raise RecordsError(f"{self._where} is closed")
+        try:
+            if self._path:
+                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._connection = connection = sqlite3.connect(
+                self._path or ":memory:", timeout=1.0, check_same_thread=False, isolation_level=None
+            )
+        except (OSError, sqlite3.Error) as error:
+            cure = "Run as the user that the daemon runs as, or name another state_dir"
+            self.problem = f"cannot open {self._where}: {error}. {cure}"
+            raise RecordsError(self.problem) from error
+        try:
+            self._prepare(connection)
+        except (sqlite3.Error, UnicodeError, NotOurs) as error:
+            failure = error if isinstance(error, NotOurs) else self._failure(error)
+            self._disconnect()
+            raise failure from None
+        return connection
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        if _is_empty(connection):
+            connection.execute("PRAGMA journal_mode = WAL")
+            with _transaction(connection):
+                if _is_empty(connection):  # another process may have got there first
+                    self._create(connection)
+        if _pragma(connection, "application_id") != self.APPLICATION_ID:
+            raise NotOurs(f"{self._where} is another program's database. Move it away")
+        if (version := _pragma(connection, "user_version")) > self.VERSION:
+            raise NotOurs(
+                f"{self._where} has format {version}, and this DynaPower reads up to "
+                f"{self.VERSION}. It is untouched: install the newer DynaPower"
+            )
+        if self._must_go_on and connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            raise Damaged("it fails SQLite's check")
+        if version < self.VERSION:
+            self._upgrade(connection)
+        # A commit then outlives the process, without waiting for the disk.
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA journal_size_limit = 4194304")
 
     def _create(self, connection: sqlite3.Connection) -> None:
-        for statement in self.SCHEMA.split(";"):
-            connection.execute(statement)
+        _run(connection, self.SCHEMA)
         connection.execute(f"PRAGMA application_id = {self.APPLICATION_ID}")
         connection.execute(f"PRAGMA user_version = {self.VERSION}")
 
-    @staticmethod
-    def _is_empty(connection: sqlite3.Connection) -> bool:
-        return connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+    def _upgrade(self, connection: sqlite3.Connection) -> None:
+        with _transaction(connection):
+            for version in range(_pragma(connection, "user_version"), self.VERSION):
+                if version not in self.UPGRADES:
+                    raise Damaged(f"there is no format {version}")
+                _run(connection, self.UPGRADES[version])
+            connection.execute(f"PRAGMA user_version = {self.VERSION}")
+
+    def _failure(self, error: Exception) -> RecordsError:
+        problem = f"cannot use {self._where}: {error}"
+        if _is_damage(error):
+            problem += f". {self._set_aside()}"
+        if self._must_go_on and problem != self.problem:
+            log.error("%s", problem)
+        self.problem = problem
+        return RecordsError(problem)
+
+    def _set_aside(self) -> str:
+        if not (self._must_go_on and self._path):
+            return "The daemon sets a corrupt file aside as it starts"
+        aside = f"{self._path}.corrupt-{time.time_ns()}"
+        try:
+            # Moved before it is closed, or SQLite would write its log into it.
+            for ending in ("-wal", "-shm", ""):
+                with suppress(FileNotFoundError):
+                    Path(f"{self._path}{ending}").rename(aside + ending)
+        except OSError as error:
+            return f"It cannot be set aside: {error.strerror}"
+        self._disconnect()
+        return f"It is kept as {aside}, and a new one is started"
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+
+@contextmanager
+def _transaction(connection: sqlite3.Connection) -> Iterator[None]:
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        yield
+
+
+def _run(connection: sqlite3.Connection, statements: str) -> None:
+    for statement in statements.split(";"):
+        connection.execute(statement)
+
+
+def _pragma(connection: sqlite3.Connection, name: str) -> int:
+    return int(connection.execute(f"PRAGMA {name}").fetchone()[0])
+
+
+def _is_empty(connection: sqlite3.Connection) -> bool:
+    return connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+
+
+def _is_damage(error: Exception) -> bool:
+    is_garbled = isinstance(error, Damaged | UnicodeError) or "Could not decode" in str(error)
+    return is_garbled or getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE

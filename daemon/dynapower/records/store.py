@@ -1,42 +1,51 @@
-"""The model store: for each GPU model, its kernels and phases."""
+"""The model store: for each GPU model, its kernels and phases.
+
+What a job teaches belongs to its owner, and steers nobody else's jobs. The rest is the site's.
+"""
 
 import json
 import sqlite3
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import astuple, dataclass
+from typing import ClassVar
 
 from dynapower.kernels.mix import Kernel
 from dynapower.models.entries import KernelModel, Lesson, PhaseModel
 from dynapower.models.predict import SAME_PHASE, likeness
 from dynapower.models.response import Point, Response
-from dynapower.records.database import Database
+from dynapower.records.database import Damaged, Database, RecordsError
 
 STORE_FILE = "models.db"
-# Beyond this many learned phases, the oldest go. Imported ones stay.
-MOST_LEARNED_PHASES = 2000
+SITE = -1
+# Past a user's quota of learned phases, their oldest goes. Past the store's, the largest holder's.
+PHASES_PER_USER, MOST_LEARNED_PHASES = 100, 2000
 # A lookup weighs this many phases at most.
 MOST_RELATED_PHASES = 16
 # Work that could not afford tracing gets another chance after this long.
-UNTRACED_FOR_S = 30 * 86400
+UNTRACED_FOR_S, UNTRACED_PER_USER = 30 * 86400, 100
 
 _KERNEL = "name, blocks, threads, sensitivity, sensitivity_sd, draw_w, source, observed_s"
-_THIS_KERNEL = "(gpu, name, blocks, threads) = (?, ?, ?, ?)"
+_THIS_KERNEL = "(gpu, name, blocks, threads, owner) = (?, ?, ?, ?, ?)"
 _REPLACEABLE = "(source = 'learned' OR ? = 'imported')"
+_OWNED_TABLES = """
+    CREATE TABLE {0}kernels (
+        gpu TEXT, name TEXT, blocks INTEGER, threads INTEGER, sensitivity REAL,
+        sensitivity_sd REAL, draw_w REAL, source TEXT, observed_s REAL, owner INTEGER,
+        PRIMARY KEY (gpu, name, blocks, threads, owner));
+    CREATE TABLE {0}phases (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, gpu TEXT, name TEXT, knob TEXT, points TEXT,
+        source TEXT, observed_s REAL, owner INTEGER, UNIQUE (gpu, name, owner));
+    CREATE INDEX phases_by_owner ON {0}phases (source, owner)
+"""
 
 
 class ModelStore(Database):
     WHAT = "model store"
     APPLICATION_ID = 0x44504D53
-    VERSION = 1
-    SCHEMA = """
-        CREATE TABLE kernels (
-            gpu TEXT, name TEXT, blocks INTEGER, threads INTEGER, sensitivity REAL,
-            sensitivity_sd REAL, draw_w REAL, source TEXT, observed_s REAL,
-            PRIMARY KEY (gpu, name, blocks, threads));
-        CREATE TABLE phases (
-            id INTEGER PRIMARY KEY AUTOINCREMENT, gpu TEXT, name TEXT, knob TEXT, points TEXT,
-            source TEXT, observed_s REAL, UNIQUE (gpu, name));
+    VERSION = 2
+    SCHEMA = f"""
+        {_OWNED_TABLES.format("")};
         CREATE TABLE phase_kernels (
             phase INTEGER REFERENCES phases ON DELETE CASCADE, name TEXT, blocks INTEGER,
             threads INTEGER, share REAL);
@@ -44,47 +53,64 @@ class ModelStore(Database):
         CREATE INDEX phase_kernels_by_kernel ON phase_kernels (name, blocks, threads);
         CREATE TABLE untraced (uid INTEGER, work TEXT, since_s REAL, PRIMARY KEY (uid, work))
     """
+    UPGRADES: ClassVar[Mapping[int, str]] = {
+        1: f"""
+            {_OWNED_TABLES.format("new_")};
+            INSERT INTO new_kernels SELECT *, {SITE} FROM kernels;
+            INSERT INTO new_phases SELECT *, {SITE} FROM phases;
+            DROP TABLE kernels; ALTER TABLE new_kernels RENAME TO kernels;
+            DROP TABLE phases; ALTER TABLE new_phases RENAME TO phases
+        """
+    }
 
-    def library(self, gpu: str) -> "StoredLibrary":
-        return StoredLibrary(self, gpu)
+    def library(self, gpu: str, uid: int | None = None) -> "StoredLibrary":
+        """The site's entries and that user's. With no user, everyone's."""
+        return StoredLibrary(self, gpu, uid)
 
     def gpus(self) -> list[str]:
         with self.reading() as db:
             rows = db.execute("SELECT gpu FROM phases UNION SELECT gpu FROM kernels ORDER BY 1")
             return [gpu for (gpu,) in rows]
 
-    def put(self, gpu: str, phases: Iterable[PhaseModel], kernels: Iterable[KernelModel]) -> None:
+    def put(
+        self,
+        gpu: str,
+        phases: Iterable[PhaseModel],
+        kernels: Iterable[KernelModel],
+        owner: int = SITE,
+    ) -> None:
         """Replaces entries of the same name, except that learning never replaces an import."""
         with self.writing() as db:
             for model in kernels:
                 db.execute(
                     f"DELETE FROM kernels WHERE {_THIS_KERNEL} AND {_REPLACEABLE}",
-                    (gpu, *model.kernel, model.source),
+                    (gpu, *model.kernel, owner, model.source),
                 )
                 db.execute(
-                    "INSERT OR IGNORE INTO kernels VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    (gpu, *model.kernel, *astuple(model)[1:]),
+                    "INSERT OR IGNORE INTO kernels VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    (gpu, *model.kernel, *astuple(model)[1:], owner),
                 )
             for phase in phases:
-                _put_phase(db, gpu, phase)
+                _put_phase(db, gpu, phase, owner)
 
-    def learn(self, gpu: str, lessons: Iterable[Lesson]) -> None:
-        """A lesson replaces the learned phase that it started from."""
-        library = self.library(gpu)
+    def learn(self, gpu: str, lessons: Iterable[Lesson], owner: int = SITE) -> None:
+        """A lesson replaces the learned phase of the same owner that it started from."""
+        library = self.library(gpu, owner)
         for lesson in lessons:
             shares = lesson.phase.shares
             with self.writing() as db:
                 for older in library.phases_with(shares):
-                    if older.source == "learned" and likeness(shares, older) >= SAME_PHASE:
-                        _forget(db, "gpu = ? AND name = ?", (gpu, older.name))
-                self.put(gpu, [lesson.phase], lesson.kernels)
-                oldest = "SELECT id FROM phases WHERE source = 'learned' ORDER BY id DESC"
-                _forget(db, f"id IN ({oldest} LIMIT -1 OFFSET ?)", (MOST_LEARNED_PHASES,))
+                    if likeness(shares, older) >= SAME_PHASE:
+                        _forget(db, "(gpu, name, owner) = (?, ?, ?)", (gpu, older.name, owner))
+                self.put(gpu, [lesson.phase], lesson.kernels, owner)
+                _keep_quotas(db, owner)
 
     def mark_untraced(self, uid: int, work: str) -> None:
+        older = "SELECT rowid FROM untraced WHERE uid = ? ORDER BY since_s DESC LIMIT -1 OFFSET ?"
         with self.writing() as db:
             db.execute("DELETE FROM untraced WHERE since_s < ?", (time.time() - UNTRACED_FOR_S,))
             db.execute("REPLACE INTO untraced VALUES (?, ?, ?)", (uid, work, time.time()))
+            db.execute(f"DELETE FROM untraced WHERE rowid IN ({older})", (uid, UNTRACED_PER_USER))
 
     def is_untraced(self, uid: int, work: str) -> bool:
         with self.reading() as db:
@@ -94,55 +120,65 @@ class ModelStore(Database):
 
 @dataclass(frozen=True)
 class StoredLibrary:
+    """A job can do without the store, so a lookup that fails finds nothing."""
+
     store: ModelStore
     gpu: str
+    uid: int | None
+
+    @property
+    def _visible(self) -> str:
+        return "1" if self.uid is None else f"owner IN ({SITE}, {self.uid:d})"
 
     def kernels(self, wanted: Collection[Kernel]) -> dict[Kernel, KernelModel]:
         query = (
-            f"SELECT {_KERNEL} FROM kernels WHERE gpu = ? AND name = ? "
-            "AND (blocks, threads) IN (VALUES (?, ?), (0, 0)) ORDER BY blocks DESC"
+            f"SELECT {_KERNEL} FROM kernels WHERE gpu = ? AND name = ? AND {self._visible} AND "
+            "(blocks, threads) IN (VALUES (?, ?), (0, 0)) ORDER BY blocks DESC, source, owner DESC"
         )
-        with self.store.reading() as db:
-            rows = {kernel: db.execute(query, (self.gpu, *kernel)).fetchone() for kernel in wanted}
+        try:
+            with self.store.reading() as db:
+                rows = {each: db.execute(query, (self.gpu, *each)).fetchone() for each in wanted}
+        except RecordsError:
+            return {}
         return {kernel: KernelModel(Kernel(*r[:3]), *r[3:]) for kernel, r in rows.items() if r}
 
     def phases_with(self, wanted: Collection[Kernel]) -> list[PhaseModel]:
         query = (
             "SELECT phase, share FROM phase_kernels CROSS JOIN phases ON id = phase WHERE gpu = ? "
-            "AND phase_kernels.name = ? AND blocks = ? AND threads = ?"
+            f"AND phase_kernels.name = ? AND blocks = ? AND threads = ? AND {self._visible}"
         )
         weights: dict[int, float] = {}
-        with self.store.reading() as db:
-            for kernel in {*wanted, *(kernel.any_size() for kernel in wanted)}:
-                for phase_id, share in db.execute(query, (self.gpu, *kernel)):
-                    weights[phase_id] = weights.get(phase_id, 0.0) + share
-            closest = sorted(weights, key=lambda i: (-weights[i], -i))[:MOST_RELATED_PHASES]
-            return [phase for each in closest for phase in _phases(db, "id = ?", each)]
+        try:
+            with self.store.reading() as db:
+                for kernel in {*wanted, *(kernel.any_size() for kernel in wanted)}:
+                    for phase_id, share in db.execute(query, (self.gpu, *kernel)):
+                        weights[phase_id] = weights.get(phase_id, 0.0) + share
+                closest = sorted(weights, key=lambda i: (-weights[i], -i))[:MOST_RELATED_PHASES]
+                return [phase for each in closest for phase in _phases(db, "id = ?", each)]
+        except RecordsError:
+            return []
 
     def all_phases(self) -> list[PhaseModel]:
+        """One for each name: an import, or else the one that was observed longest."""
+        where = f"gpu = ? AND {self._visible} ORDER BY name, source DESC, observed_s"
         with self.store.reading() as db:
-            return _phases(db, "gpu = ? ORDER BY name", self.gpu)
+            return list({phase.name: phase for phase in _phases(db, where, self.gpu)}.values())
 
     def all_kernels(self) -> list[KernelModel]:
+        """One for each kernel, chosen as phases are."""
+        where = f"gpu = ? AND {self._visible} ORDER BY 1, 2, 3, source DESC, observed_s"
         with self.store.reading() as db:
-            query = f"SELECT {_KERNEL} FROM kernels WHERE gpu = ? ORDER BY 1, 2, 3"
-            return [KernelModel(Kernel(*r[:3]), *r[3:]) for r in db.execute(query, (self.gpu,))]
+            rows = db.execute(f"SELECT {_KERNEL} FROM kernels WHERE {where}", (self.gpu,))
+            return list({r[:3]: KernelModel(Kernel(*r[:3]), *r[3:]) for r in rows}.values())
 
 
-def _put_phase(db: sqlite3.Connection, gpu: str, phase: PhaseModel) -> None:
-    replaceable = f"gpu = ? AND name = ? AND {_REPLACEABLE}"
-    db.execute(f"DELETE FROM phases WHERE {replaceable}", (gpu, phase.name, phase.source))
-    response = phase.response
+def _put_phase(db: sqlite3.Connection, gpu: str, phase: PhaseModel, owner: int) -> None:
+    replaceable = f"(gpu, name, owner) = (?, ?, ?) AND {_REPLACEABLE}"
+    db.execute(f"DELETE FROM phases WHERE {replaceable}", (gpu, phase.name, owner, phase.source))
+    knob, points = phase.response.knob, json.dumps(phase.response.points)
     added = db.execute(
-        "INSERT OR IGNORE INTO phases VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-        (
-            gpu,
-            phase.name,
-            response.knob,
-            json.dumps(response.points),
-            phase.source,
-            phase.observed_s,
-        ),
+        "INSERT OR IGNORE INTO phases VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+        (gpu, phase.name, knob, points, phase.source, phase.observed_s, owner),
     )
     if added.rowcount:
         rows = [(added.lastrowid, *kernel, share) for kernel, share in phase.shares.items()]
@@ -155,15 +191,33 @@ def _phases(db: sqlite3.Connection, where: str, value: object) -> list[PhaseMode
     for phase_id, name, knob, points, source, observed_s in db.execute(query, (value,)).fetchall():
         members = "SELECT name, blocks, threads, share FROM phase_kernels WHERE phase = ?"
         shares = {Kernel(*row[:3]): row[3] for row in db.execute(members, (phase_id,))}
-        response = Response(tuple(Point(*point) for point in json.loads(points)), knob)
+        try:
+            response = Response(tuple(Point(*point) for point in json.loads(points)), knob)
+        except (ValueError, TypeError) as error:
+            raise Damaged("a phase's curve is garbled") from error
         phases.append(PhaseModel(name, shares, response, source, observed_s))
     return phases
 
 
+def _keep_quotas(db: sqlite3.Connection, owner: int) -> None:
+    query = "SELECT owner, count(*) FROM phases WHERE source = 'learned' GROUP BY owner"
+    counts: dict[int, int] = dict(db.execute(query).fetchall())
+    if owner != SITE and counts.get(owner, 0) > PHASES_PER_USER:
+        loser = owner
+    elif sum(counts.values()) > MOST_LEARNED_PHASES:
+        loser = max(counts, key=counts.__getitem__)
+    else:
+        return
+    _forget(
+        db, "id = (SELECT min(id) FROM phases WHERE source = 'learned' AND owner = ?)", (loser,)
+    )
+
+
 def _forget(db: sqlite3.Connection, where: str, values: tuple[object, ...]) -> None:
-    """Removes phases, and the learned kernels that no other phase holds."""
+    """Removes learned phases, and the learned kernels that no other phase of that owner holds."""
+    where += " AND source = 'learned'"
     kernels = db.execute(
-        "SELECT gpu, held.name, blocks, threads FROM (SELECT id, gpu FROM phases "
+        "SELECT gpu, held.name, blocks, threads, owner FROM (SELECT id, gpu, owner FROM phases "
         f"WHERE {where}) JOIN phase_kernels AS held ON phase = id",
         values,
     ).fetchall()
@@ -171,6 +225,6 @@ def _forget(db: sqlite3.Connection, where: str, values: tuple[object, ...]) -> N
     db.executemany(
         f"DELETE FROM kernels WHERE {_THIS_KERNEL} AND source = 'learned' AND NOT EXISTS (SELECT 1 "
         "FROM phase_kernels AS held CROSS JOIN phases ON id = phase "
-        "WHERE (gpu, held.name, blocks, threads) = (?, ?, ?, ?))",
+        "WHERE (gpu, held.name, blocks, threads, owner) = (?, ?, ?, ?, ?))",
         [(*kernel, *kernel) for kernel in kernels],
     )
