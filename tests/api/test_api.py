@@ -12,6 +12,7 @@ import pytest
 
 from dynapower.api import server
 from dynapower.api.service import Service
+from dynapower.gpu.interface import FixedGpus
 from dynapower.kernels.mix import Kernel
 from dynapower.kernels.wire import Batch
 from dynapower.node.clock import Clock
@@ -54,7 +55,8 @@ def api(folder, monkeypatch):
     place = {"state_dir": str(folder), "socket": f"{folder}/api.sock", "listen": "127.0.0.1:0"}
     daemon = Daemon.model_validate({**place, "gpu_order": "minor", "run_group": RUN_GROUP.gr_name})
     gpus = [FakeGpu(0), FakeGpu(1)]
-    with Service(replace(load_config(None), daemon=daemon), gpus, Clock()) as service:
+    config = replace(load_config(None), daemon=daemon)
+    with Service(config, lambda: FixedGpus(gpus), Clock()) as service:
         api = Api(service, gpus)
         # tests/system has real users. Here the kernel's word is replaced, so no root is needed.
         monkeypatch.setattr(server, "peer_of", lambda _: api.peer)
@@ -75,6 +77,9 @@ def api(folder, monkeypatch):
         ("DELETE", "/v1/jobs/7", None, (403, 403, 200)),
         ("POST", "/v1/runs", {}, (403, 403, 200)),
         ("POST", "/v1/reset", None, (403, 403, 200)),
+        ("POST", "/v1/pause", None, (403, 403, 200)),
+        ("POST", "/v1/resume", None, (403, 403, 200)),
+        ("GET", "/v1/history", None, (200, 200, 200)),
     ],
 )
 def test_who_may_do_what(api, method, route, body, statuses):
@@ -97,6 +102,13 @@ def test_only_its_owner_and_root_see_a_jobs_kernels(api):
         assert "secret_kernel" not in api.call(STRANGER, "GET", route).text
     assert api.call(STRANGER, "GET", "/v1/jobs").json() == []
     assert "secret_kernel" not in api.over_tcp("GET", "/metrics").text
+
+
+def test_only_its_owner_and_root_see_that_a_job_has_ended(api):
+    api.call(ROOT, "DELETE", "/v1/jobs/7")
+    seen = (api.call(uid, "GET", "/v1/history?job_id=7").json() for uid in (STRANGER, OWNER, ROOT))
+    assert [[job["id"] for job in jobs] for jobs in seen] == [[], ["7"], ["7"]]
+    assert api.call(ROOT, "GET", "/v1/history?limit=0").status_code == 422
 
 
 def test_an_absent_reading_is_left_out(api):

@@ -2,6 +2,7 @@ import shutil
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -29,13 +30,16 @@ def test_hooks_are_safe_to_repeat_and_an_epilog_needs_no_prolog(running, rig):
 
 def test_the_task_prolog_injects_the_probe_unless_it_should_not(running):
     running.hook("prolog", policy="balanced")
-    assert running.hook("task-prolog").stdout.splitlines() == [
+    *exports, cupti = running.hook("task-prolog").stdout.splitlines()
+    assert list(Path(cupti.removeprefix("export DYNAPOWER_CUPTI_PATH=")).glob("libcupti.so.*"))
+    assert exports == [
         f"export CUDA_INJECTION64_PATH={PROBE}",
         f"export DYNAPOWER_PROBE_SOCKET={running.socket}.probe",
         "export DYNAPOWER_JOB=1",
     ]
     assert running.hook("task-prolog", DYNAPOWER_PROBE="0").stdout == ""
-    assert running.hook("task-prolog", CUDA_INJECTION64_PATH="/opt/profiler.so").stdout == ""
+    assert "export" not in running.hook("task-prolog", CUDA_INJECTION64_PATH="/opt/tool.so").stdout
+    assert "CUDA_INJECTION64_PATH already names" in running.hook("task-epilog").stderr
 
 
 def test_a_probe_inherited_from_the_submitting_job_is_removed(running):
@@ -69,8 +73,7 @@ def test_a_daemon_that_never_answers_is_given_up_on(site):
     with socket.socket(socket.AF_UNIX) as deaf:
         deaf.bind(str(site.socket))
         deaf.listen()
-        # The client's own, longer timeout would print an error. The deadline prints nothing.
-        assert site.hook("epilog").stderr == ""
+        assert "cannot reach the daemon" in site.hook("epilog").stderr
 
 
 def test_an_epilog_that_gave_up_on_a_stalled_daemon_still_counts(running, rig):

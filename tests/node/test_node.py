@@ -3,15 +3,18 @@ import time
 
 import pytest
 
+from dynapower.gpu.interface import FixedGpus
 from dynapower.kernels.mix import Kernel
 from dynapower.kernels.wire import Batch
 from dynapower.node.clock import Clock
-from dynapower.node.node import Allocation, Conflict, Node
+from dynapower.node.node import Node
+from dynapower.node.runs import Conflict
+from dynapower.node.slurm import Allocation
 from dynapower.node.summary import summary
+from dynapower.node.tasks import Task
 from dynapower.policy.config import load_config
 from dynapower.policy.matching import JobFacts
-from dynapower.records.journal import Journal
-from dynapower.records.store import ModelStore
+from dynapower.records.folder import Records
 from tests.support.fake_gpu import FakeGpu
 from tests.support.waiting import wait_for
 
@@ -32,8 +35,10 @@ def gpus():
 @pytest.fixture
 def node(gpus, tmp_path):
     (tmp_path / "config.yaml").write_text(CONFIG)
-    with Journal.in_memory() as journal, ModelStore.in_memory() as store:
-        node = Node(load_config(tmp_path / "config.yaml"), gpus, journal, store, Clock(speed=10))
+    with Records(None) as records:
+        config = load_config(tmp_path / "config.yaml")
+        node = Node(config, lambda: FixedGpus(gpus), records, Clock(speed=10))
+        node.resume()
         yield node
         node.close()
 
@@ -64,7 +69,7 @@ def test_the_application_chooses_a_policy_only_if_none_was_named(node, gpus):
     start(node, None, "1", "0")
     start(node, "steady", "2", "1")
     for job_id in "12":
-        node.start_task(job_id, "work", "GROMACS", True)
+        node.start_task(job_id, Task("work", "GROMACS"))
     wait_for(lambda: [gpu.limit_w for gpu in gpus] == [250, 300])
     assert [each.job.terms.policy.name for each in node.accounts()] == ["md", "steady"]
 
@@ -75,17 +80,17 @@ def test_the_application_chooses_a_policy_only_if_none_was_named(node, gpus):
 )
 def test_only_policies_that_use_kernels_are_traced(node, policy, is_traced):
     start(node, policy)
-    assert node.start_task("1", "work", "", True).is_traced == is_traced
+    assert node.start_task("1", Task("work")).is_traced == is_traced
 
 
 def test_work_that_cannot_afford_tracing_is_told_and_not_traced_again(node, gpus):
     start(node, "performance")
-    node.start_task("1", "tiny kernels", "", True)
+    node.start_task("1", Task("tiny kernels"))
     wait_for(lambda: send(node, OWNER, gpus[0], 50_000) or node.account("1").cannot_afford_tracing)
     assert "will not be traced next time" in " ".join(summary(node.end("1")))
     for job_id, work in enumerate(("tiny kernels", "other work")):
         start(node, "performance", str(job_id), str(job_id))
-        assert node.start_task(str(job_id), work, "", True).is_traced == (work == "other work")
+        assert node.start_task(str(job_id), Task(work)).is_traced == (work == "other work")
 
 
 @pytest.mark.parametrize(("slurm_gpus", "wanted"), [("0", ["0"]), ("0,1", []), ("0,7", ["1"])])

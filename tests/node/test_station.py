@@ -5,19 +5,19 @@ from dynapower.kernels.mix import Kernel, Mix
 from dynapower.node.station import Station
 from dynapower.node.steering import Terms
 from dynapower.policy.schema import Global, Policy
-from dynapower.records.journal import Journal
-from dynapower.records.store import ModelStore
+from dynapower.records.folder import Records
 from tests.support.fake_gpu import FakeGpu, HandClock
 
 
 class Bench:
-    def __init__(self, journal, store):
+    def __init__(self, records):
         self.gpu, self.clock = FakeGpu(), HandClock()
-        self.station = Station(self.gpu, journal, store, self.clock)
+        self.station = Station(self.gpu, records, self.clock)
 
     def admit(self, job_id="1", site=None, **policy):
         policy = Policy.model_validate({"name": "test", **policy})
-        self.station.admit(Terms(job_id, 0, policy, Global.model_validate(site or {})))
+        site = Global.model_validate(site or {})
+        self.station.admit(Terms(job_id, 0, policy, site, self.clock.now_s))
 
     def run(self, seconds, kernel=None):
         for _ in range(round(seconds / 0.2)):
@@ -34,8 +34,8 @@ class Bench:
 
 @pytest.fixture
 def bench():
-    with Journal.in_memory() as journal, ModelStore.in_memory() as store:
-        yield Bench(journal, store)
+    with Records(None) as records:
+        yield Bench(records)
 
 
 @pytest.mark.parametrize(

@@ -86,8 +86,42 @@ def test_a_sick_gpu_holds_up_no_other_and_may_recover(rig, nvml, fault, monkeypa
 
 
 def test_a_child_that_dies_is_replaced(nvml):
-    os.kill(nvml._child.pid, signal.SIGKILL)
-    assert wait_for(lambda: _power_w(nvml.gpus[0])) == 80
+    child = nvml.gpus[0].process.child
+    os.kill(child.pid, signal.SIGKILL)
+    child.wait()
+    nvml.mend()
+    assert [_power_w(gpu) for gpu in nvml.gpus] == [80] * 4
+
+
+def test_a_gpu_that_was_missing_is_found_without_disturbing_the_others(rig):
+    rig.gpus[1].fault = standin.LOST
+    with Nvml() as nvml:
+        first = nvml.gpus[0].process
+        rig.gpus[1].fault = standin.HEALTHY
+        nvml.mend(is_one_missed=True)
+        assert [gpu.process is first for gpu in nvml.gpus] == [True, True, True, False]
+        assert (nvml.gpus[3].info.uuid, _power_w(nvml.gpus[3])) == (rig.gpus[1].uuid, 80)
+
+
+def test_one_new_child_serves_a_driver_that_was_reloaded(rig, nvml):
+    old = nvml.gpus[0].process
+    rig.reload_driver()
+    assert _power_w(nvml.gpus[0]) is None
+    nvml.mend()
+    assert [gpu.read().limit_w for gpu in nvml.gpus] == [700] * 4
+    assert len({gpu.process for gpu in nvml.gpus}) == 1
+    assert not old.is_alive
+
+
+def test_children_are_not_started_without_limit(rig, nvml, monkeypatch):
+    monkeypatch.setattr(nvml_module, "FIRST_RETRY_S", 500.0)
+    rig.gpus[0].fault = standin.LOST
+    assert _power_w(nvml.gpus[0]) is None
+    starts = []
+    monkeypatch.setattr(nvml, "_start", lambda: starts.append(1))
+    for _ in range(20):
+        nvml.mend()
+    assert len(starts) == 1
 
 
 def test_a_driver_that_is_not_loaded_is_named(monkeypatch):

@@ -9,7 +9,8 @@ from starlette.types import ASGIApp
 from dynapower import __version__
 from dynapower.api import lifecycle, reading
 from dynapower.api.access import Gate
-from dynapower.api.metrics import Health, NodeCollector
+from dynapower.api.health import Health
+from dynapower.api.metrics import NodeCollector
 from dynapower.api.views import Json
 from dynapower.node.node import Node
 from dynapower.text import printable
@@ -19,7 +20,7 @@ _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 
 def build_app(node: Node, health: Health) -> ASGIApp:
     app = FastAPI(title="DynaPower", version=__version__, docs_url=None, redoc_url=None)
-    app.state.node = node
+    app.state.node, app.state.switch = node, health.switch
     app.include_router(reading.router)
     app.include_router(lifecycle.router)
     registry = CollectorRegistry()
@@ -27,12 +28,11 @@ def build_app(node: Node, health: Health) -> ASGIApp:
 
     @app.get("/healthz")
     async def healthz() -> Json:
-        gpus = node.gpus()
-        failing = sum(gpu.problem is not None for gpu in gpus) + len(node.stranded)
         return {
-            "status": "degraded" if failing else "ok",
-            "gpus": len(gpus),
-            "failing": failing,
+            "status": health.status,
+            "gpus": len(node.gpus()),
+            "failing": len(health.gpu_problems()),
+            "problems": health.problems(),
             "is_config_good": health.is_config_good,
         }
 
@@ -42,7 +42,7 @@ def build_app(node: Node, health: Health) -> ASGIApp:
 
     @app.exception_handler(RequestValidationError)
     async def explain(request: Request, error: RequestValidationError) -> Response:
-        if "json" not in request.headers.get("content-type", ""):
+        if request.method != "GET" and "json" not in request.headers.get("content-type", ""):
             return JSONResponse({"detail": "send a body with Content-Type: application/json"}, 415)
         # The default answer echoes the input, and fails on text that is not valid Unicode.
         problems = (f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()[:5])

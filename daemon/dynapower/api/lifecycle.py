@@ -1,19 +1,31 @@
 """The routes that start and end jobs, for the hooks and `dynapower run`."""
 
+import logging
+import pathlib
+from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Path
-from pydantic import AfterValidator, BaseModel, Field
+from fastapi import APIRouter, HTTPException, Path, Request
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
+from dynapower import notes
 from dynapower.api.access import is_admin, user_name
 from dynapower.api.reading import Caller, ThisNode, may_run, visible_job
 from dynapower.api.views import Json, gpu_view, job_view
+from dynapower.cupti import cupti_folders
 from dynapower.defaults import PROBE
-from dynapower.node.node import STRANDED, Allocation, Conflict
+from dynapower.errors import DynaPowerError
+from dynapower.node import tasks
+from dynapower.node.fleet import STRANDED
+from dynapower.node.job import Account
+from dynapower.node.node import Node, NotRunning
+from dynapower.node.runs import Conflict
+from dynapower.node.slurm import Allocation
 from dynapower.policy.matching import JobFacts, requested_in
 from dynapower.sockets import Peer
 from dynapower.text import printable
 
+log = logging.getLogger(__name__)
 router = APIRouter(prefix="/v1")
 
 Word = Annotated[str, Field(max_length=256), AfterValidator(lambda text: printable(text, 256))]
@@ -32,7 +44,15 @@ class SlurmJob(BaseModel):
     comment: Annotated[str, Field(max_length=4096)] = ""
     node: Word = ""
     node_count: Annotated[int, Field(ge=1, lt=2**32)] = 1
+    restart_count: Annotated[int, Field(ge=0, lt=2**32)] = 0
     slurm_conf: Line = ""
+
+    def start(self, node: Node, job_id: str, is_late: bool = False) -> Account | None:
+        facts = JobFacts(self.user, self.account, self.partition, requested_in(self.comment))
+        where = Allocation(
+            self.gpus, self.node, self.slurm_conf, self.node_count, self.restart_count
+        )
+        return node.start_slurm_job(job_id, self.uid, facts, where, is_late)
 
 
 class Run(BaseModel):
@@ -44,14 +64,30 @@ class Task(BaseModel):
     work: Word = ""
     application: Word = ""
     may_trace: bool = True
+    has_other_tool: bool = False
+    sets_clocks: bool = False
+    cost_per_launch_s: Annotated[float, Field(ge=0, le=1e-3)] = 0.0
+
+
+def read_notes(node: Node, folder: pathlib.Path) -> None:
+    """Does what the hooks asked for while the daemon did not answer."""
+    for job_id, left_s, job in notes.collect(folder):
+        if job is not None:
+            try:
+                SlurmJob.model_validate(job).start(node, job_id, is_late=True)
+            except ValidationError:
+                log.error("job %s is not managed: its prolog's note is not valid", job_id)
+        elif (known := node.account(job_id)) and known.job.terms.started_s < node.clock.from_wall(
+            left_s
+        ) + 0.1:
+            node.end(job_id)
 
 
 @router.put("/jobs/{job_id}")
 def start_job(job_id: SlurmJobId, job: SlurmJob, node: ThisNode, caller: Caller) -> Json:
     _require_admin(caller, "start a Slurm job")
-    facts = JobFacts(job.user, job.account, job.partition, requested_in(job.comment))
-    where = Allocation(job.gpus, job.node, job.slurm_conf, job.node_count)
-    return job_view(node.start_slurm_job(job_id, job.uid, facts, where))
+    account = job.start(node, job_id)
+    return job_view(account) if account else {}
 
 
 @router.post("/runs")
@@ -63,13 +99,15 @@ def start_run(run: Run, node: ThisNode, caller: Caller) -> Json:
         return job_view(node.start_run(caller.pid, caller.uid, facts, run.gpus))
     except Conflict as error:
         raise HTTPException(409, str(error)) from error
+    except NotRunning as error:
+        raise HTTPException(503, str(error)) from error
 
 
 @router.post("/jobs/{job_id}/tasks")
 def start_task(job_id: str, task: Task, node: ThisNode, caller: Caller) -> Json:
     visible_job(node, caller, job_id)
     may_trace = task.may_trace and PROBE.is_file()
-    job = node.start_task(job_id, task.work, task.application, may_trace)
+    job = node.start_task(job_id, replace(tasks.Task(**task.model_dump()), may_trace=may_trace))
     environment = {}
     if job and job.is_traced and may_trace:
         environment = {
@@ -77,6 +115,8 @@ def start_task(job_id: str, task: Task, node: ThisNode, caller: Caller) -> Json:
             "DYNAPOWER_PROBE_SOCKET": str(node.config.daemon.probe_socket),
             "DYNAPOWER_JOB": job.id,
         }
+        if folders := cupti_folders(node.config.daemon.cupti_dir):
+            environment["DYNAPOWER_CUPTI_PATH"] = ":".join(map(str, folders))
     return {"environment": environment, "notices": list(job.notices) if job else []}
 
 
@@ -93,8 +133,26 @@ def end_job(job_id: str, node: ThisNode, caller: Caller) -> Json:
 @router.post("/reset")
 def reset(node: ThisNode, caller: Caller) -> list[Json]:
     _require_admin(caller, "reset the GPUs")
-    stranded = [{"uuid": uuid, "problem": STRANDED} for uuid in node.stranded]
+    fleet = node.fleet
+    stranded = [{"uuid": uuid, "problem": STRANDED} for uuid in (fleet.stranded if fleet else ())]
     return [*(gpu_view(status, [], has_strangers=False) for status in node.reset()), *stranded]
+
+
+@router.post("/pause")
+def pause(request: Request, node: ThisNode, caller: Caller) -> Json:
+    _require_admin(caller, "pause the daemon")
+    left_changed = request.app.state.switch.pause()
+    return {"state": node.state, "left_changed": left_changed}
+
+
+@router.post("/resume")
+def resume(request: Request, node: ThisNode, caller: Caller) -> Json:
+    _require_admin(caller, "resume the daemon")
+    try:
+        request.app.state.switch.resume()
+    except DynaPowerError as error:
+        raise HTTPException(409, str(error)) from error
+    return {"state": node.state, "gpus": len(node.gpus()), "jobs": len(node.placements())}
 
 
 def _require_admin(caller: Peer, act: str) -> None:

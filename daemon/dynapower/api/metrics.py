@@ -1,25 +1,18 @@
 """What Prometheus scrapes. Anyone may read it, so it names no user and no kernel."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from dynapower import __version__
+from dynapower.api.health import Health
 from dynapower.gpu.interface import THROTTLE_REASONS
 from dynapower.node.job import Account
-from dynapower.node.node import Node
+from dynapower.node.node import Node, State
 from dynapower.node.station import GpuStatus
 
 Labels = dict[str, str]
-
-
-@dataclass
-class Health:
-    """What the service knows of itself."""
-
-    is_config_good: bool = True
-    refused_probes: int = 0
 
 
 def _hertz(mhz: float | None) -> float | None:
@@ -36,6 +29,10 @@ _GPU: dict[str, tuple[str, Callable[[GpuStatus], float | None]]] = {
     "min_power_limit_watts": ("The lowest limit possible.", lambda g: g.info.min_limit_w),
     "max_power_limit_watts": ("The highest limit possible.", lambda g: g.info.max_limit_w),
     "temperature_celsius": ("Core temperature.", lambda g: g.reading.temperature_c),
+    "predicted_temperature_celsius": (
+        "The peak that the thermal guard expects.",
+        lambda g: g.predicted_temperature_c,
+    ),
     "sm_clock_hertz": ("SM clock.", lambda g: _hertz(g.reading.sm_clock_mhz)),
     "memory_clock_hertz": ("Memory clock.", lambda g: _hertz(g.reading.memory_clock_mhz)),
     "clock_ceiling_hertz": ("The SM clock ceiling set.", lambda g: _hertz(g.decision.clock_mhz)),
@@ -87,6 +84,10 @@ class NodeCollector:
             "Probe connections turned away or dropped.",
             [({}, self._health.refused_probes)],
         )
+        states = (({"state": state}, state == self._node.state) for state in get_args(State))
+        yield _family("state", "Whether the daemon is running, paused or disabled.", states)
+        is_good = not self._node.records.problems
+        yield _family("records_up", "0 while a database cannot be used.", [({}, is_good)])
         yield from _gpu_families(self._node.gpus())
         yield from _job_families(self._node.accounts())
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException, Request
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
 
 from dynapower import __version__
 from dynapower.api.access import is_admin, is_in_group, may_see
@@ -11,6 +11,7 @@ from dynapower.defaults import PROBE
 from dynapower.kernels import wire
 from dynapower.node.job import Account
 from dynapower.node.node import Node
+from dynapower.records.database import RecordsError
 from dynapower.sockets import Peer
 
 router = APIRouter(prefix="/v1")
@@ -62,6 +63,20 @@ def jobs(node: ThisNode, caller: Caller) -> list[Json]:
 @router.get("/jobs/{job_id}")
 def job(job_id: str, node: ThisNode, caller: Caller) -> Json:
     return job_view(visible_job(node, caller, job_id))
+
+
+@router.get("/history")
+def history(
+    node: ThisNode,
+    caller: Caller,
+    job_id: Annotated[str | None, Query(pattern=r"^(run-)?[0-9]{1,20}$")] = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 20,
+) -> list[Json]:
+    try:
+        ended = node.logbook.ended(None if is_admin(caller) else caller.uid, job_id, limit)
+    except RecordsError as error:
+        raise HTTPException(503, str(error)) from error
+    return [job_view(account) for account in ended]
 
 
 @router.get("/policies")

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
@@ -22,6 +23,7 @@ from dynapower.sockets import peer_of
 MOST_CONNECTIONS = 256
 # A connection that completes no request for this long is closed.
 REQUEST_WITHIN_S = 10.0
+WAKE_EVERY_S = 10.0
 
 
 class _PeerProtocol(H11Protocol):
@@ -35,9 +37,9 @@ class _PeerProtocol(H11Protocol):
         connection = transport.get_extra_info("socket")
         peer = peer_of(connection) if connection.family == socket.AF_UNIX else None
         self.app_state = {"peer": peer}
-        self._uid = peer.uid if peer else None
+        self._uid, self._is_admin = peer.uid if peer else None, bool(peer and is_admin(peer))
         self.open_connections[self._uid] += 1
-        if self.open_connections[self._uid] > MOST_CONNECTIONS and not (peer and is_admin(peer)):
+        if self.open_connections[self._uid] > MOST_CONNECTIONS and not self._is_admin:
             transport.abort()
         self._renew_deadline()
 
@@ -54,7 +56,37 @@ class _PeerProtocol(H11Protocol):
     def _renew_deadline(self) -> None:
         if self._deadline:
             self._deadline.cancel()
-        self._deadline = self.loop.call_later(REQUEST_WITHIN_S, self.transport.abort)
+        if not self._is_admin:  # a resume may wait half a minute for NVML
+            self._deadline = self.loop.call_later(REQUEST_WITHIN_S, self.transport.abort)
+
+
+class Server(uvicorn.Server):
+    """uvicorn's own loop wakes ten times a second, which costs more than the requests do."""
+
+    def __init__(self, config: uvicorn.Config, sockets: list[socket.socket]) -> None:
+        super().__init__(config)
+        self._woke_s = time.monotonic()
+        self._thread = threading.Thread(target=self.run, args=(sockets,), name="api", daemon=True)
+        self._stopping: Future[None] = Future()
+        self._thread.start()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    @property
+    def silent_s(self) -> float:
+        return time.monotonic() - self._woke_s
+
+    async def main_loop(self) -> None:
+        stopping = asyncio.wrap_future(self._stopping)
+        while not stopping.done():
+            self._woke_s = time.monotonic()
+            await asyncio.wait([stopping], timeout=WAKE_EVERY_S)
+
+    def stop(self) -> None:
+        self._stopping.set_result(None)
+        self._thread.join(3)
 
 
 def listen_tcp(address: Address) -> socket.socket:
@@ -67,7 +99,7 @@ def listen_tcp(address: Address) -> socket.socket:
 
 
 @contextmanager
-def serving(app: ASGIApp, sockets: list[socket.socket]) -> Iterator[threading.Thread]:
+def serving(app: ASGIApp, sockets: list[socket.socket]) -> Iterator[Server]:
     class Protocol(_PeerProtocol):
         open_connections: ClassVar[Counter[int | None]] = Counter()
 
@@ -85,13 +117,10 @@ def serving(app: ASGIApp, sockets: list[socket.socket]) -> Iterator[threading.Th
         server_header=False,
         timeout_graceful_shutdown=1,
     )
-    server = uvicorn.Server(config)
-    thread = threading.Thread(target=server.run, args=(sockets,), name="api", daemon=True)
-    thread.start()
-    while thread.is_alive() and not server.started:
+    server = Server(config, sockets)
+    while server.is_alive and not server.started:
         time.sleep(0.005)
     try:
-        yield thread
+        yield server
     finally:
-        server.should_exit = True
-        thread.join(3)
+        server.stop()

@@ -3,44 +3,68 @@
 import logging
 import socket
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from dynapower import notes
 from dynapower.api.app import build_app
-from dynapower.api.metrics import Health
+from dynapower.api.health import Health
+from dynapower.api.lifecycle import read_notes
 from dynapower.api.server import listen_tcp, serving
+from dynapower.api.switch import Switch
 from dynapower.errors import DynaPowerError
-from dynapower.gpu.interface import Gpu
+from dynapower.gpu.interface import Driver
 from dynapower.kernels.listener import Listener
 from dynapower.node.clock import Clock
+from dynapower.node.keeper import Keeper
 from dynapower.node.node import Node
 from dynapower.policy.config import Config, load_config
-from dynapower.records.journal import JOURNAL_FILE, Journal
-from dynapower.records.store import STORE_FILE, ModelStore
+from dynapower.records.folder import Records
 from dynapower.sockets import listen_unix
 
 log = logging.getLogger(__name__)
 
 SWEEP_EVERY_S = 1.0
+# Every call to a GPU has a deadline. A thread that takes this long is stuck on something else.
+STUCK_AFTER_S = 60.0
 
 
 class Service:
-    """The caller holds the state folder, and calls `poll` until it is time to stop."""
+    """The caller calls `poll` until it is time to stop."""
 
-    def __init__(self, config: Config, gpus: Sequence[Gpu], clock: Clock) -> None:
+    def __init__(
+        self,
+        config: Config,
+        open_driver: Callable[[], Driver],
+        clock: Clock,
+        disabled: Path | None = None,
+    ) -> None:
         daemon = config.daemon
-        self._health, self._sweep_at_s = Health(), 0.0
+        self._sweep_at_s = 0.0
+        self._chores_done: Future[None] | None = None
+        # Once it has stopped: the GPUs that could not be put back, each with the reason.
+        self.left_changed: dict[str, str] = {}
         _log_doubts(config)
         with ExitStack() as stack:
-            journal = stack.enter_context(Journal(daemon.state_dir / JOURNAL_FILE))
-            store = stack.enter_context(ModelStore(daemon.state_dir / STORE_FILE))
-            self.node = node = Node(config, gpus, journal, store, clock)
-            stack.callback(node.close)
+            records = stack.enter_context(Records(daemon.state_dir))
+            # Hooks wait in the socket's queue while the GPUs are found.
             sockets = [stack.enter_context(listen_unix(daemon.socket, socket.SOCK_STREAM))]
             stack.callback(daemon.socket.unlink, missing_ok=True)
+            self._notes = notes.folder_of(daemon.socket)
+            with suppress(OSError):
+                self._notes.mkdir(mode=0o700, exist_ok=True)
+            self.node = node = Node(config, open_driver, records, clock)
+            stack.callback(lambda: self.left_changed.update(node.close()))
+            read_notes(node, self._notes)
+            self._health = Health(node, Switch(node, disabled))
+            self._health.switch.start()
+            self._keeper, self._chores = Keeper(node), node.crew.hand("chores")
+            stack.callback(self._keeper.close)
+            stack.callback(self._chores.stop, 3.0)
             if daemon.listen:
                 sockets.append(stack.enter_context(listen_tcp(daemon.listen)))
             self.addresses = [each.getsockname() for each in sockets]
@@ -56,13 +80,22 @@ class Service:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    @property
+    def stuck(self) -> str | None:
+        """The part that has stopped moving, if any."""
+        fleet = self.node.fleet
+        waits_s = {uuid: hand.busy_s for uuid, hand in (fleet.hands if fleet else {}).items()}
+        waits_s |= {"the API": self._api.silent_s, "the chores": self._chores.busy_s}
+        return next((part for part, wait_s in waits_s.items() if wait_s > STUCK_AFTER_S), None)
+
     def poll(self, timeout_s: float) -> None:
         self._listener.poll(timeout_s)
         if (now_s := time.monotonic()) >= self._sweep_at_s:
             self._sweep_at_s = now_s + SWEEP_EVERY_S
             self._health.refused_probes = self._listener.refused
-            self.node.end_dead_runs()
-            if not self._api.is_alive():
+            if self._chores_done is None or self._chores_done.done():
+                self._chores_done = self._chores.submit(self._do_chores)
+            if not self._api.is_alive:
                 raise DynaPowerError("the API has stopped, so no job could be ended. Stopping")
 
     def reload(self, path: Path | None) -> None:
@@ -73,13 +106,21 @@ class Service:
             self._health.is_config_good = False
             log.error("the last good configuration stays in use:\n%s", error)
             return
-        daemon = self.node.config.daemon.model_copy(update={"run_group": config.daemon.run_group})
+        reloaded = {
+            key: getattr(config.daemon, key) for key in ("run_group", "retention", "cupti_dir")
+        }
+        daemon = self.node.config.daemon.model_copy(update=reloaded)
         if daemon != config.daemon:
             log.warning("the changes under `daemon:` need a restart")
         _log_doubts(config)
         self.node.config = replace(config, daemon=daemon)
         self._health.is_config_good = True
         log.info("reloaded: %d policies", len(config.policies))
+
+    def _do_chores(self) -> None:
+        self._health.switch.follow_file()
+        read_notes(self.node, self._notes)
+        self._keeper.go_round()
 
 
 def _log_doubts(config: Config) -> None:

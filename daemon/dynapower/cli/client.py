@@ -26,7 +26,7 @@ class Refused(DynaPowerError):
 
 class Client:
     def __init__(self, path: str | None = None, timeout_s: float = 5.0) -> None:
-        self._path = path or os.environ.get("DYNAPOWER_SOCKET") or SOCKET
+        self.path = path or os.environ.get("DYNAPOWER_SOCKET") or SOCKET
         self._timeout_s = timeout_s
 
     def call(self, method: str, route: str, body: object = None) -> Any:
@@ -38,11 +38,11 @@ class Client:
         try:
             head, _, content = self._exchange(request.encode() + content).partition(b"\r\n\r\n")
             status = int(head[9:12])
-            answer = json.loads(content) if status < 500 else {"detail": "see the daemon's log"}
+            answer = json.loads(content) if status != 500 else {"detail": "see the daemon's log"}
         except (OSError, ValueError) as error:
             why = getattr(error, "strerror", None) or "no usable answer"
             raise Unreachable(
-                f"cannot reach the daemon at {printable(self._path)}: {why}. Start it with "
+                f"cannot reach the daemon at {printable(self.path)}: {why}. Start it with "
                 "`systemctl start dynapower`, or set DYNAPOWER_SOCKET"
             ) from error
         if status != 200:
@@ -55,7 +55,7 @@ class Client:
             # A blocking connect waits its turn in a full backlog. One with a timeout would not.
             wait = struct.pack("@ll", math.ceil(self._timeout_s), 0)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, wait)
-            connection.connect(self._path)
+            connection.connect(self.path)
             connection.settimeout(self._timeout_s)
             connection.sendall(request)
             while len(answer) < MOST_ANSWER_BYTES and (part := connection.recv(65536)):

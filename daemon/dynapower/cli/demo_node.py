@@ -9,12 +9,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dynapower.api.service import Service
 from dynapower.cli.client import Client
 from dynapower.errors import DynaPowerError
+from dynapower.gpu.interface import FixedGpus
 from dynapower.kernels.mix import Kernel
 from dynapower.node.clock import Clock
 from dynapower.policy.config import load_config
@@ -123,7 +125,9 @@ def started(seconds: float) -> Iterator[DemoNode]:
     with tempfile.TemporaryDirectory(prefix="dynapower-", dir=parent) as folder:
         place = {"state_dir": folder, "socket": f"{folder}/api.sock"}
         daemon = Daemon.model_validate({**place, "listen": "off", "gpu_order": "minor"})
-        with Service(replace(load_config(None), daemon=daemon), gpus, clock) as service:
+        with Service(
+            replace(load_config(None), daemon=daemon), partial(FixedGpus, gpus), clock
+        ) as service:
             thread = threading.Thread(target=keep_going, args=(service,))
             thread.start()
             try:

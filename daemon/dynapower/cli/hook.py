@@ -6,14 +6,18 @@ A hook that fails drains the node or cancels the task, so this always exits 0, a
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 
+from dynapower import notes
 from dynapower.cli.client import Client, Refused, Unreachable
 from dynapower.cli.injection import inherited, start_task
+from dynapower.defaults import CONFIG, DISABLED
 from dynapower.text import printable
 
 # The scripts in slurm/ kill this process at 3 s.
-DEADLINE_S = 2.7
+DEADLINE_S, ANSWER_WITHIN_S = 2.7, 2.3
 
 Environment = Mapping[str, str]
 
@@ -31,13 +35,18 @@ def prolog(client: Client, job_id: str, slurm: Environment) -> None:
         "comment": _text(slurm, "SLURM_JOB_COMMENT", 1024),
         "node": _text(slurm, "SLURMD_NODENAME"),
         "node_count": int(slurm.get("SLURM_JOB_NUM_NODES") or 1),
+        "restart_count": int(
+            slurm.get("SLURM_JOB_RESTART_COUNT") or slurm.get("SLURM_RESTART_COUNT") or 0
+        ),
         "slurm_conf": slurm.get("SLURM_CONF", ""),
     }
-    client.call("PUT", f"/v1/jobs/{job_id}", job)
+    with _or_leave_note(client, job_id, job):
+        client.call("PUT", f"/v1/jobs/{job_id}", job)
 
 
 def epilog(client: Client, job_id: str, slurm: Environment) -> None:
-    client.call("DELETE", f"/v1/jobs/{job_id}")
+    with _or_leave_note(client, job_id):
+        client.call("DELETE", f"/v1/jobs/{job_id}")
 
 
 def task_prolog(client: Client, job_id: str, slurm: Environment) -> None:
@@ -67,6 +76,15 @@ HOOKS: dict[str, Callable[[Client, str, Environment], None]] = {
 }
 
 
+@contextmanager
+def _or_leave_note(client: Client, job_id: str, job: object = None) -> Iterator[None]:
+    try:
+        yield
+    except Unreachable:
+        notes.leave(notes.folder_of(client.path), job_id, job)
+        raise
+
+
 def _text(slurm: Environment, name: str, longest: int = 256) -> str:
     """One line of valid Unicode, whatever bytes the variable holds."""
     return printable(" ".join(slurm.get(name, "").split()), longest)
@@ -87,9 +105,9 @@ def _run(name: str) -> None:
         print(f"usage: dynapower-hook {{{','.join(HOOKS)}}}", file=sys.stderr)
     elif not (job_id.isascii() and job_id.isdigit()):
         print("dynapower-hook: SLURM_JOB_ID is not set. Slurm runs this command", file=sys.stderr)
-    else:
+    elif not os.path.lexists(Path(CONFIG).with_name(DISABLED)):
         try:
-            HOOKS[name](Client(), job_id, os.environ)
+            HOOKS[name](Client(timeout_s=ANSWER_WITHIN_S), job_id, os.environ)
         except (Refused, Unreachable):
             # A task's output is its owner's: a job with no GPU, or no daemon, hears nothing.
             if not name.startswith("task-"):

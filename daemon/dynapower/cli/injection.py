@@ -7,7 +7,7 @@ from dynapower.cli.client import Client
 from dynapower.defaults import PROBE
 
 INJECTION = "CUDA_INJECTION64_PATH"
-_OURS = (INJECTION, "DYNAPOWER_PROBE_SOCKET", "DYNAPOWER_JOB")
+_OURS = (INJECTION, "DYNAPOWER_PROBE_SOCKET", "DYNAPOWER_JOB", "DYNAPOWER_CUPTI_PATH")
 
 
 def inherited(environ: Mapping[str, str]) -> list[str]:
@@ -25,6 +25,8 @@ def start_task(
         "work": work[:256],
         "application": (environ.get("DYNAPOWER_APPLICATION") or application)[:256],
         "may_trace": not (is_taken or is_declined),
+        "has_other_tool": is_taken,
+        "sets_clocks": bool(environ.get("SLURM_GPU_FREQ")),
     }
     answer = client.call("POST", f"/v1/jobs/{job_id}/tasks", task)
     wanted = {name: value for name, value in answer["environment"].items() if name in _OURS}

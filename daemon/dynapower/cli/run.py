@@ -43,11 +43,16 @@ def run(
     if listed is not None and wanted in ([], ["-1"]):
         say("no GPU is visible to the command, so it runs unmanaged")
         raise typer.Exit(_wait_for(command, environ))
+    if any(item.startswith("MIG-") for item in wanted):
+        say("MIG instances share one limit, so the command runs unmanaged")
+        raise typer.Exit(_wait_for(command, environ | {"CUDA_VISIBLE_DEVICES": ",".join(wanted)}))
     try:
         if gpus is None:
             _check_ordinals(client, wanted, environ)
         job = client.call("POST", "/v1/runs", {"policy": policy, "gpus": wanted})
-    except Unreachable as error:
+    except (Refused, Unreachable) as error:
+        if isinstance(error, Refused) and error.status != 503:
+            raise
         say(f"{error}. The command runs unmanaged")
         if gpus is not None:
             environ |= {"CUDA_VISIBLE_DEVICES": ",".join(wanted), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
@@ -96,7 +101,7 @@ def _end(client: Client, job_id: str) -> None:
     try:
         lines = client.call("DELETE", f"/v1/jobs/{job_id}").get("summary", [])
     except (Refused, Unreachable):
-        lines = ["No summary: the daemon stopped while the command ran."]
+        lines = ["No summary: the daemon is down."]
     for line in lines:
         say(line)
 

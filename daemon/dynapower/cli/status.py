@@ -7,18 +7,30 @@ from dynapower.cli.console import AsJson, print_json, print_table, say, shown
 from dynapower.text import printable
 
 SHOWN_KERNELS = 5
+_AT_REST = {
+    "paused": "Run `dynapower resume`",
+    "disabled": "Remove the file `disabled` beside the configuration",
+}
 
 
 def status(as_json: AsJson = False) -> None:
     """Show each GPU's limit and the reason for it, and your jobs on this node."""
     client = Client()
     gpus, jobs = client.call("GET", "/v1/gpus"), client.call("GET", "/v1/jobs")
-    if not client.call("GET", "/healthz")["is_config_good"]:
+    health = client.call("GET", "/healthz")
+    if health["status"] in _AT_REST:
+        say(f"{health['status']}: no GPU is changed or read. {_AT_REST[health['status']]}")
+    for problem in health["problems"]:
+        say(problem)
+    if not health["is_config_good"]:
         say("the last reload was refused, so an older file is in use. Run `dynapower policy check`")
     if as_json:
-        print_json({"gpus": gpus, "jobs": jobs})
+        print_json({"status": health["status"], "gpus": gpus, "jobs": jobs})
         return
-    print_table(("GPU", "MODEL", "POWER", "LIMIT", "FOUND", "TEMP", "JOB", "WHY"), map(_row, gpus))
+    if gpus:
+        print_table(
+            ("GPU", "MODEL", "POWER", "LIMIT", "FOUND", "TEMP", "JOB", "WHY"), map(_row, gpus)
+        )
     for job in jobs:
         print()
         for line in job["summary"] or [f"Job {job['id']}, policy {job['policy']}."]:

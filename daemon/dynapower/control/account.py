@@ -1,9 +1,8 @@
 """The job's slowdown account: time allowed against time lost."""
 
 import math
-from dataclasses import dataclass
-
-from dynapower.control.decision import Estimate
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, replace
 
 # The estimated loss stays this many standard deviations inside the budget...
 USUAL_SIGMAS = 1.5
@@ -32,6 +31,50 @@ class Tally:
         return Tally(*map(float.__add__, vars(self).values(), vars(other).values()))
 
 
+@dataclass(frozen=True)
+class Ledger:
+    """An account as it stands, for another governor to carry on with."""
+
+    tally: Tally = Tally()
+    probe_s: float = 0.0
+    # The share of each second that the job loses while its limit is lowered.
+    loss_rate: float = 0.0
+
+    def left_lowered(self, seconds: float) -> "Ledger":
+        """Charges time in which nobody watched, and the limit may have been low throughout."""
+        lost_s = seconds * self.loss_rate
+        unwatched = Tally(seconds, lost_s, most_lost_s=lost_s)
+        return replace(self, tally=self.tally + unwatched, loss_rate=0.0)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A controller's own view of the `seconds` that it has steered so far.
+
+    Margins are half of a 95% interval.
+    """
+
+    seconds: float
+    # What that work would have used unmanaged.
+    unmanaged_j: float
+    saved_j: float
+    saved_margin_j: float
+    lost_s: float
+    lost_margin_s: float
+    # The part of the lost time that is charged for tracing.
+    probe_s: float = 0.0
+    # The time without kernel records. What was lost in it is a bound that the clock gives.
+    blind_s: float = 0.0
+
+    @property
+    def saving(self) -> float:
+        return self.saved_j / self.unmanaged_j if self.unmanaged_j else 0.0
+
+    @property
+    def slowdown(self) -> float:
+        return self.lost_s / max(self.seconds - self.lost_s, 0.05 * self.seconds)
+
+
 def margin_s(tally: Tally, max_slowdown: float) -> float:
     """What is held back because the loss is only estimated."""
     sd = math.sqrt(tally.lost_variance)
@@ -53,9 +96,14 @@ def spare_energy_s(tally: Tally) -> float:
     return saving * tally.seconds + min(WASTE_SHARE * tally.seconds, MOST_WASTE_S)
 
 
-def estimate(tally: Tally, probe_s: float) -> Estimate | None:
-    if tally.seconds <= 0:
-        return None
+def estimate(ledgers: Iterable[Ledger | None]) -> Estimate | None:
+    """For stretches of one job, one after another."""
+    parts = [astuple(_estimate(each)) for each in ledgers if each and each.tally.seconds > 0]
+    return Estimate(*map(sum, zip(*parts, strict=True))) if parts else None
+
+
+def _estimate(ledger: Ledger) -> Estimate:
+    tally, probe_s = ledger.tally, ledger.probe_s
     unmanaged_j = tally.unmanaged_j * max(1 - probe_s / tally.seconds, 0.05)
     return Estimate(
         tally.seconds,

@@ -1,9 +1,9 @@
 """What every controller is told, and what it answers."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
-from typing import Literal, NamedTuple, Protocol, Self
+from typing import Literal, NamedTuple, Protocol
 
+from dynapower.control.account import Ledger
 from dynapower.kernels.mix import Mix
 from dynapower.models.entries import Lesson
 
@@ -19,6 +19,10 @@ Cause = Literal[
     "rollback",
     "saturated",
     "ceiling",
+    "thermal",
+    "profiled",
+    "pinned",
+    "suspended",
     "yielded",
     "fault",
 ]
@@ -31,6 +35,8 @@ class Observation(NamedTuple):
     power_w: float | None
     clock_mhz: float | None
     mixes: Sequence[Mix] = ()
+    # Something else decides the limit, so what the job does now shows nothing of the controller's.
+    is_overruled: bool = False
 
 
 class Decision(NamedTuple):
@@ -43,42 +49,10 @@ class Decision(NamedTuple):
     phase: str | None = None
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """A controller's own view of the `seconds` that it has steered so far.
-
-    Margins are half of a 95% interval.
-    """
-
-    seconds: float
-    # What that work would have used unmanaged.
-    unmanaged_j: float
-    saved_j: float
-    saved_margin_j: float
-    lost_s: float
-    lost_margin_s: float
-    # The part of the lost time that is charged for tracing.
-    probe_s: float = 0.0
-    # The time without kernel records. What was lost in it is a bound that the clock gives.
-    blind_s: float = 0.0
-
-    @property
-    def saving(self) -> float:
-        return self.saved_j / self.unmanaged_j if self.unmanaged_j else 0.0
-
-    @property
-    def slowdown(self) -> float:
-        return self.lost_s / max(self.seconds - self.lost_s, 0.05 * self.seconds)
-
-    @classmethod
-    def in_turn(cls, parts: Sequence[Self]) -> Self | None:
-        """Stretches of one job, one after another."""
-        return cls(*map(sum, zip(*map(astuple, parts), strict=True))) if parts else None
-
-
 class Controller(Protocol):
     def step(self, seen: Observation) -> Decision: ...
 
-    def estimate(self) -> Estimate | None: ...
+    def ledgers(self) -> list[Ledger | None]:
+        """One for each of the policy's rules, in order. A rule with no budget has None."""
 
     def lessons(self) -> list[Lesson]: ...

@@ -6,10 +6,10 @@ start of a slot or of a phase, either return to full power for a reference or pl
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from dynapower.control import account
-from dynapower.control.decision import Decision, Estimate, Observation
+from dynapower.control.account import Ledger, Tally
+from dynapower.control.decision import Decision, Observation
 from dynapower.control.guard import ClockGuard
 from dynapower.control.intake import Intake
 from dynapower.control.notebook import Notebook
@@ -43,6 +43,9 @@ class Conditions:
     # Kernels that wait in a loop: their time is not progress.
     spinning: Sequence[str] = ("*nccl*",)
     judge: Judge = "auto"
+    # For a job that is taken up in its course: how long it has run, and its account so far.
+    age_s: float = 0.0
+    earlier: Ledger = field(default_factory=Ledger)
 
 
 class Governor:
@@ -61,7 +64,8 @@ class Governor:
         self._settling = Settling(now_s, ladder.rest, conditions.settle_s)
         self._intake = Intake(now_s, self._notebook, self._settling, conditions.spinning)
         self._guard = ClockGuard()
-        self._started_s = self._plan_at_s = now_s
+        self._notebook.charge(conditions.earlier.tally)
+        self._started_s, self._plan_at_s = now_s - conditions.age_s, now_s
         self._changed_s = -math.inf
         self._rung, self._decision = ladder.rest, _STARTING
         # The phase that the limit was chosen for.
@@ -70,9 +74,16 @@ class Governor:
         self._followed: Plan | None = None
         self._hold_until_s = now_s
         self._collapses = 0
+        self._lowered_rung = ladder.rest
+        self._was_overruled = False
 
     def step(self, seen: Observation) -> Decision:
         now_s = seen.now_s
+        if seen.is_overruled != self._was_overruled:
+            self._was_overruled = seen.is_overruled
+            self.resume(now_s)
+        if seen.is_overruled:
+            return self._decision
         self._settling.watch(now_s, seen.clock_mhz)
         self._guard.see(seen.clock_mhz, self._settling.is_settled)
         self._intake.take(seen)
@@ -100,25 +111,33 @@ class Governor:
 
     def resume(self, now_s: float) -> None:
         """Takes over again after something else has set the limit. That time is not charged."""
+        self._notebook.charge(self._forecast(self._rung, self._intake.uncharged_s))
         self._rung, self._decision, self._steering = self._ladder.rest, _STARTING, None
         settle_s = self._settling.settle_s
         self._settling = Settling(now_s + settle_s, self._rung, settle_s)
         self._intake.restart(now_s + settle_s, self._settling)
 
-    def estimate(self) -> Estimate | None:
-        tally = self._notebook.tally()
-        if self._steering and (study := self._notebook.studies.get(self._steering)):
-            # Records come late, and a change of limit is only timed to within its settling.
-            unsure_s = self._settling.settle_s / 2
-            tally += study.forecast(self._rung, self._intake.uncharged_s, unsure_s)
-        return account.estimate(tally, self._probe_s)
+    def ledgers(self) -> list[Ledger | None]:
+        tally = self._notebook.tally() + self._forecast(self._rung, self._intake.uncharged_s)
+        return [
+            Ledger(tally, self._probe_s, max(0.0, self._forecast(self._lowered_rung, 1).lost_s))
+        ]
 
     def lessons(self) -> list[Lesson]:
         return self._notebook.lessons()
 
     @property
     def _probe_s(self) -> float:
-        return self._intake.launches * self._conditions.probe_cost_s
+        conditions = self._conditions
+        return conditions.earlier.probe_s + self._intake.launches * conditions.probe_cost_s
+
+    def _forecast(self, rung: int, seconds: float) -> Tally:
+        study = self._notebook.studies.get(self._steering) if self._steering else None
+        if study is None:
+            return Tally()
+        # Records come late, and a change of limit is only timed to within its settling.
+        tally = study.forecast(rung, float(seconds), self._settling.settle_s / 2)
+        return replace(tally, most_lost_s=tally.lost_s + 2 * math.sqrt(tally.lost_variance))
 
     def _phase_to_steer(self, now_s: float) -> Phase | None:
         phase = self._intake.phase
@@ -188,6 +207,7 @@ class Governor:
             self._guard.rest()
             what = "Full power"
         else:
+            self._lowered_rung = rung
             self._guard.arm(study, rung, plan.affordable)
             clock_mhz = setting.clock_mhz
             what = f"At most {clock_mhz} MHz" if clock_mhz else f"{setting.limit_w:.0f} W"

@@ -38,6 +38,10 @@ class Notebook:
     def tally(self) -> Tally:
         return sum((study.tally() for study in self.studies.values()), self._closed)
 
+    def charge(self, tally: Tally) -> None:
+        """For time that is in no study."""
+        self._closed += tally
+
     def lessons(self) -> list[Lesson]:
         found = (lesson(study, phase.shares) for phase, study in self.studies.items())
         return [each for each in found if each]

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dynapower.control.decision import Controller, Decision, Estimate, Observation
+from dynapower.control.account import Ledger
+from dynapower.control.decision import Controller, Decision, Observation
 from dynapower.control.governor import CHANGE_EVERY_S, Governor
 from dynapower.control.intake import KernelPatterns
 from dynapower.kernels.mix import busy_seconds
@@ -31,6 +32,11 @@ class Staged:
         self._index = self._unless_named_by_kernels(0)
         self._heard_s = self._entered_s = now_s
 
+    def start_in(self, name: str | None) -> None:
+        """For a job that is taken up in its course. Any other name stands for `outside`."""
+        named = (index for index, stage in enumerate(self._stages) if stage.name == name)
+        self._index = next(named, len(self._stages) - 1)
+
     def step(self, seen: Observation) -> Decision:
         index = self._follow(seen)
         stage = self._stages[index]
@@ -43,8 +49,8 @@ class Staged:
             return decision
         return decision._replace(phase=stage.name, reason=f"In {stage.name}: {decision.reason}")
 
-    def estimate(self) -> Estimate | None:
-        return Estimate.in_turn([e for s in self._stages if (e := s.controller.estimate())])
+    def ledgers(self) -> list[Ledger | None]:
+        return [ledger for stage in self._stages for ledger in stage.controller.ledgers()]
 
     def lessons(self) -> list[Lesson]:
         return [lesson for stage in self._stages for lesson in stage.controller.lessons()]

@@ -1,6 +1,7 @@
 """A controller that never changes its mind."""
 
-from dynapower.control.decision import Decision, Estimate, Observation
+from dynapower.control.account import Ledger
+from dynapower.control.decision import Decision, Observation
 from dynapower.models.entries import Lesson
 
 
@@ -13,8 +14,8 @@ class Steady:
     def step(self, seen: Observation) -> Decision:
         return self.decision
 
-    def estimate(self) -> Estimate | None:
-        return None
+    def ledgers(self) -> list[Ledger | None]:
+        return [None]
 
     def lessons(self) -> list[Lesson]:
         return []

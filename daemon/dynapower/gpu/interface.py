@@ -1,5 +1,6 @@
 """What the rest of the product knows of a GPU."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -84,3 +85,28 @@ class Gpu(Protocol):
 
     def set_clock_ceiling(self, mhz: int | None) -> None:
         """None lifts the ceiling. NVML cannot read one back."""
+
+
+class Driver(Protocol):
+    """The GPUs' driver, from when it is opened until it is let go of."""
+
+    @property
+    def gpus(self) -> Sequence[Gpu]: ...
+
+    def mend(self, is_one_missed: bool) -> None:
+        """Tries to reach the GPUs that fail, and adds those that are back. It may take long."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class FixedGpus:
+    """A driver for GPUs that neither come nor go."""
+
+    gpus: Sequence[Gpu]
+
+    def mend(self, is_one_missed: bool) -> None:
+        pass
+
+    def close(self) -> None:
+        pass

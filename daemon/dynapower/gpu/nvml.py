@@ -1,113 +1,124 @@
-"""Real GPUs. NVML can hang or crash, so it runs in a child process, with deadlines."""
+"""Real GPUs. NVML can hang or crash, so it runs in a child process, with deadlines.
 
-import contextlib
+NVML lists the GPUs only as it starts, so finding one again takes a new child. The GPUs that work
+stay with the old one: a sick GPU can make every new start fail.
+"""
+
 import json
 import logging
-import socket
-import subprocess
-import sys
 import threading
 import time
-from collections import deque
 from typing import Any, Self
 
-from dynapower.gpu.interface import GpuError, GpuInfo, GpuRefusal, Reading
+from dynapower.gpu.interface import GpuError, GpuInfo, Reading
+from dynapower.gpu.nvml_process import MOST_BYTES, NvmlProcess, parse
 
 log = logging.getLogger(__name__)
 
-CALL_S, START_S = 2.0, 30.0
-# A child that keeps dying is restarted this many times in this long, and no more.
-RESTARTS, RESTARTS_WITHIN_S = 3, 600.0
-_MOST_BYTES = 65536
+CALL_S = 2.0
+# The wait before another new child doubles from the first to the second.
+FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 600.0
+# Trouble that comes this long after a retry was due is new, and is tried at once.
+NEW_TROUBLE_S = 60.0
+# With this many children that would not die, no more are started.
+MOST_STUCK = 3
 
 
 class Nvml:
-    """The child process, and the GPUs that it found at first."""
-
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._restarts_s: deque[float] = deque(maxlen=RESTARTS)
-        self._channels: dict[str, socket.socket] = {}
-        self.gpus = [NvmlGpu(self, info) for info in self._start()]
+        self._processes: list[NvmlProcess] = []
+        self._stuck: list[NvmlProcess] = []
+        self._is_closed = False
+        self._tried_s, self._retry_s = time.monotonic(), 0.0
+        self.gpus: list[NvmlGpu] = []
+        for warning in self._start():
+            log.warning("%s", warning)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop()
+        self.close()
 
-    def channel(self, uuid: str) -> socket.socket:
-        if not self._lock.acquire(timeout=CALL_S):
-            raise GpuError("the NVML process is restarting")
+    def mend(self, is_one_missed: bool = False) -> None:
+        if not (is_one_missed or any(gpu.is_failing for gpu in self.gpus)):
+            return
+        waited_s = time.monotonic() - self._tried_s
+        if waited_s > self._retry_s + NEW_TROUBLE_S:
+            self._retry_s = 0.0
+        self._stuck = [process for process in self._stuck if process.is_alive]
+        if waited_s < self._retry_s or len(self._stuck) >= MOST_STUCK:
+            return
+        self._retry_s = min(max(2 * self._retry_s, FIRST_RETRY_S), LONGEST_RETRY_S)
         try:
-            if self._child.poll() is not None:
-                self._restart()
-            if uuid not in self._channels:
-                raise GpuError("the driver no longer lists this GPU")
-            return self._channels[uuid]
+            self._start()
+        except (GpuError, OSError) as error:
+            log.warning("NVML could not be started afresh: %s", error)
+        self._tried_s = time.monotonic()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            for process in self._processes:
+                process.stop()
+
+    def _start(self) -> list[str]:
+        with self._lock:
+            if self._is_closed:
+                return []
+            process = NvmlProcess()
+            self._processes.append(process)
+        try:
+            known = {gpu.info.uuid: gpu for gpu in self.gpus}
+            for info in process.discover():
+                if info.uuid not in known:
+                    self.gpus = [*self.gpus, NvmlGpu(process, info)]
+                elif known[info.uuid].is_failing or not known[info.uuid].still_answers():
+                    known[info.uuid].move_to(process, info)
         finally:
-            self._lock.release()
+            self._stop_unused()
+        return process.warnings
 
-    def _restart(self) -> None:
-        restarts_s, now_s = self._restarts_s, time.monotonic()
-        if len(restarts_s) == RESTARTS and now_s - restarts_s[0] < RESTARTS_WITHIN_S:
-            raise GpuError("the NVML process keeps dying. Check the driver with `nvidia-smi`")
-        log.warning("the NVML process ended with status %s: restarting it", self._child.returncode)
-        restarts_s.append(now_s)
-        self._stop()
-        self._start()
-
-    def _start(self) -> list[GpuInfo]:
-        self._lifeline, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            # In a session of its own, so that Ctrl-C leaves it there to put the limits back.
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "dynapower.gpu.nvml_child", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        try:
-            return sorted(self._discover(), key=lambda info: info.index)
-        except GpuError:
-            self._stop()
-            raise
-
-    def _discover(self) -> list[GpuInfo]:
-        self._lifeline.settimeout(START_S)
-        found = []
-        while True:
-            try:
-                raw, descriptors, _, _ = socket.recv_fds(self._lifeline, _MOST_BYTES, 1)
-            except OSError as error:
-                raise GpuError("NVML hangs as it starts. Check `nvidia-smi`") from error
-            message = _parse(raw)
-            if "gpu" in message:
-                info = GpuInfo(**_with_tuples(message["gpu"]))
-                self._channels[info.uuid] = socket.socket(fileno=descriptors[0])
-                found.append(info)
-            elif "warning" in message:
-                log.warning("%s", message["warning"])
-            else:
-                return found
-
-    def _stop(self) -> None:
-        for channel in (self._lifeline, *self._channels.values()):
-            channel.close()
-        self._channels = {}
-        self._child.kill()
-        # A process that is stuck in the driver cannot be killed.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._child.wait(1)
+    def _stop_unused(self) -> None:
+        with self._lock:
+            for process in set(self._processes) - {gpu.process for gpu in self.gpus}:
+                self._processes.remove(process)
+                process.stop()
+                self._stuck.append(process)
 
 
 class NvmlGpu:
-    def __init__(self, nvml: Nvml, info: GpuInfo) -> None:
-        self._nvml, self.info = nvml, info
-        self._owes_answer: socket.socket | None = None
+    def __init__(self, process: NvmlProcess, info: GpuInfo) -> None:
+        self.process, self.info = process, info
+        self._lock = threading.Lock()
+        self._owes_answer = self._has_failed = False
+
+    @property
+    def is_failing(self) -> bool:
+        """One that hangs is not: its stuck call could take effect after a new child's."""
+        return (self._has_failed and not self._owes_answer) or not self.process.is_alive
+
+    def still_answers(self) -> bool:
+        try:
+            self.read()
+        except GpuError:
+            return not self.is_failing
+        return True
+
+    def move_to(self, process: NvmlProcess, info: GpuInfo) -> None:
+        with self._lock:
+            self.process, self.info = process, info
+            self._owes_answer = self._has_failed = False
 
     def read(self) -> Reading:
-        return Reading(**_with_tuples(self._call("read", None)))
+        try:
+            reading = Reading(**self._call("read", None))
+        except GpuError:
+            self._has_failed = True
+            raise
+        self._has_failed = False
+        return reading
 
     def set_limit(self, watts: float) -> None:
         self._call("set_limit", watts)
@@ -116,34 +127,21 @@ class NvmlGpu:
         self._call("set_clock_ceiling", mhz)
 
     def _call(self, call: str, value: float | None) -> dict[str, Any]:
-        channel = self._nvml.channel(self.info.uuid)
-        try:
-            if self._owes_answer is channel:
-                # Nothing is queued behind a stuck call: it could take effect at any later time.
-                channel.settimeout(0)
-                channel.recv(_MOST_BYTES)
-            channel.settimeout(CALL_S)
-            self._owes_answer = channel
-            channel.send(json.dumps([call, value]).encode())
-            raw = channel.recv(_MOST_BYTES)
-        except (TimeoutError, BlockingIOError) as error:
-            raise GpuError(f"the GPU has not answered within {CALL_S:g} s") from error
-        except OSError as error:
-            raise GpuError("the NVML process has ended") from error
-        self._owes_answer = None
-        return _parse(raw)
-
-
-def _parse(raw: bytes) -> dict[str, Any]:
-    if not raw:
-        raise GpuError("the NVML process has ended")
-    message: dict[str, Any] = json.loads(raw)
-    if "error" in message:
-        raise (GpuRefusal if message.get("is_refusal") else GpuError)(message["error"])
-    return message
-
-
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()
-    }
+        with self._lock:
+            channel = self.process.channels[self.info.uuid]
+            try:
+                if self._owes_answer:
+                    # Nothing is queued behind a stuck call: it could take effect at any later time.
+                    channel.settimeout(0)
+                    channel.recv(MOST_BYTES)
+                if channel.gettimeout() != CALL_S:
+                    channel.settimeout(CALL_S)
+                self._owes_answer = True
+                channel.send(json.dumps([call, value]).encode())
+                raw = channel.recv(MOST_BYTES)
+            except (TimeoutError, BlockingIOError) as error:
+                raise GpuError(f"the GPU has not answered within {CALL_S:g} s") from error
+            except OSError as error:
+                raise GpuError("the NVML process has ended") from error
+            self._owes_answer = False
+        return parse(raw)

@@ -1,13 +1,11 @@
 """The only code that changes a GPU. Each change is journalled first, and can be undone."""
 
-import logging
+from contextlib import suppress
 
 from dynapower.errors import DynaPowerError
 from dynapower.gpu.interface import Gpu, GpuError, GpuRefusal
 from dynapower.records.database import RecordsError
 from dynapower.records.journal import Entry, Journal
-
-log = logging.getLogger(__name__)
 
 
 def is_same(first_w: float | None, second_w: float | None) -> bool:
@@ -28,8 +26,13 @@ class Controls:
         return self._entry.found_limit_w
 
     @property
+    def limit_w(self) -> float | None:
+        """The limit that we set last, while it is changed."""
+        return self._entry.our_limits_w[-1] if self._entry.our_limits_w else None
+
+    @property
     def has_changes(self) -> bool:
-        return self.found_limit_w is not None or self._entry.has_clock_ceiling
+        return self._entry.has_changes
 
     def set_limit(self, watts: float, current_w: float) -> None:
         if is_same(watts, self.found_limit_w):
@@ -110,7 +113,5 @@ class Controls:
     def _note(self, entry: Entry) -> None:
         """For what has already happened, which a full disk must not hold up."""
         self._entry = entry
-        try:
+        with suppress(RecordsError):  # the journal has logged why
             self._journal.write(entry)
-        except RecordsError as error:
-            log.error("%s", error)

@@ -1,19 +1,17 @@
 """Which GPUs Slurm means. Its positions are neither NVML's indices nor minor numbers."""
 
-import os
 import re
-import shutil
-import subprocess
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from dynapower.errors import DynaPowerError
 from dynapower.gpu.interface import GpuInfo
+from dynapower.node.slurm import ask
 from dynapower.policy.schema import GpuOrder
 from dynapower.text import printable
 
-ASK_WITHIN_S, ANSWER_LASTS_S = 20.0, 60.0
+ANSWER_LASTS_S = 60.0
 MOST_GPUS = 256
 
 _GRES_LINE = re.compile(r"Gres Name=gpu .*?\bCount=(\d+) .*?\bFile=(\S+)")
@@ -26,6 +24,10 @@ class SlurmGpus:
         self._gpus, self._order = gpus, order
         self._lock = threading.Lock()
         self._answers: dict[tuple[str, str], tuple[float, list[int]]] = {}
+        self._under_mig: Collection[str] = ()
+
+    def see(self, gpus: Sequence[GpuInfo], under_mig: Collection[str]) -> None:
+        self._gpus, self._under_mig = gpus, under_mig
 
     def uuids(self, listed: str, node: str, slurm_conf: str) -> list[str]:
         """`listed` is SLURM_JOB_GPUS. This may run `slurmd -G`, which can take seconds."""
@@ -37,7 +39,10 @@ class SlurmGpus:
             uuids = self._by_position(node, slurm_conf)
             found += [uuids[at] if at < len(uuids) else None for at in _numbers(item)]
         if None in found:
-            raise DynaPowerError(f"NVML does not list all of Slurm's GPUs {printable(listed)}")
+            cure = ". With MIG, set daemon.gpu_order to slurm" if self._under_mig else ""
+            raise DynaPowerError(
+                f"NVML does not list all of Slurm's GPUs {printable(listed)}{cure}"
+            )
         return list(dict.fromkeys(uuid for uuid in found if uuid))
 
     def _by_position(self, node: str, slurm_conf: str) -> Sequence[str | None]:
@@ -49,8 +54,14 @@ class SlurmGpus:
         if any((gpu.driver_count or 0) > len(gpus) for gpu in gpus):
             raise DynaPowerError("a GPU is missing from NVML, so positions cannot be trusted")
         if self._order == "pci":
-            return [gpu.uuid for gpu in sorted(gpus, key=lambda g: (g.pci_bus_id or "", g.index))]
-        return [by_minor[minor] for minor in sorted(m for m in by_minor if m is not None)]
+            uuids = [gpu.uuid for gpu in sorted(gpus, key=lambda g: (g.pci_bus_id or "", g.index))]
+        else:
+            uuids = [by_minor[minor] for minor in sorted(m for m in by_minor if m is not None)]
+        # Each MIG instance has a position of its own, which moves all that follow.
+        first_mig = next(
+            (at for at, uuid in enumerate(uuids) if uuid in self._under_mig), len(uuids)
+        )
+        return uuids[: first_mig + 1]
 
     def _minors(self, node: str, slurm_conf: str) -> list[int]:
         with self._lock:
@@ -86,20 +97,7 @@ def _numbers(ranges: str) -> list[int]:
 
 
 def _ask_slurmd(node: str, slurm_conf: str) -> str:
-    search = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/local/sbin", "/usr/sbin"])
-    slurmd = shutil.which("slurmd", path=search)
-    if slurmd is None:
-        raise DynaPowerError(f"slurmd is not on the daemon's PATH. Add it there. Or: {_CURE}")
     try:
-        return subprocess.run(
-            [slurmd, "-G", *(["-N", node] if node else [])],
-            env=os.environ | ({"SLURM_CONF": slurm_conf} if slurm_conf else {}),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=ASK_WITHIN_S,
-            text=True,
-            errors="replace",
-        ).stdout
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise DynaPowerError(f"`slurmd -G` failed: {error}. {_CURE}") from error
+        return ask(["slurmd", "-G", *(["-N", node] if node else [])], slurm_conf).stdout
+    except DynaPowerError as error:
+        raise DynaPowerError(f"{error}. Or: {_CURE}") from error

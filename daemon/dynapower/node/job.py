@@ -3,32 +3,50 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
+from dynapower.node.slurm import Allocation
 from dynapower.node.steering import Terms
-from dynapower.node.tenancy import Stay
+from dynapower.node.tenancy import Hold, Stay
 from dynapower.policy.matching import JobFacts
 
 MOST_NOTICES = 8
 # Before this, too little has been measured for an estimate to mean anything.
 ESTIMATE_AFTER_S = 10.0
 
+# How the daemon came to know that a job was over.
+Ending = Literal["told", "missed", "absent", "reboot", "disabled"]
+
 
 @dataclass
 class Job:
+    """Its fields, and theirs, are the stored format of a job's record."""
+
     terms: Terms
     facts: JobFacts
-    node_count: int = 1
+    # A job from outside Slurm has none.
+    where: Allocation | None = None
     uuids: list[str] = field(default_factory=list)
     # The process of `dynapower run`, and when it started. A Slurm job has none.
     process: tuple[int, int] | None = None
     # What the job calls itself, once its first task has said.
     work: str | None = None
     is_traced: bool = False
+    is_profiled: bool = False
+    sets_clocks: bool = False
     notices: list[str] = field(default_factory=list)
+    # By GPU, as of when it last left them.
+    stays: dict[str, Stay] = field(default_factory=dict)
+    ended_s: float | None = None
+    ending: Ending | None = None
 
     @property
     def id(self) -> str:
         return self.terms.job_id
+
+    @property
+    def node_count(self) -> int:
+        return self.where.node_count if self.where else 1
 
     def tell(self, notice: str | None) -> None:
         if notice and notice not in self.notices and len(self.notices) < MOST_NOTICES:
@@ -65,6 +83,16 @@ class Account:
     @property
     def launches(self) -> int:
         return sum(stay.launches for stay in self.stays.values())
+
+    @property
+    def held_s(self) -> dict[Hold, float]:
+        """For each reason, the longest that any of its GPUs was held."""
+        held = (item for stay in self.stays.values() for item in stay.held_s.items())
+        return dict(sorted(held))
+
+    @property
+    def heat_lost_s(self) -> float:
+        return max((stay.heat_lost_s for stay in self.stays.values()), default=0.0)
 
     @property
     def estimated(self) -> Estimated | None:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from dynapower.control.decision import Cause, Decision, Observation
 from dynapower.errors import DynaPowerError
 from dynapower.gpu.interface import Gpu, GpuError, GpuInfo, Reading
+from dynapower.node.ceilings import Ceilings
 from dynapower.node.clock import Clock
 from dynapower.node.controls import Controls, is_same
-from dynapower.node.steering import Terms, bounds_of, controller_for
-from dynapower.node.tenancy import Tenancy
-from dynapower.records.journal import Journal
-from dynapower.records.store import ModelStore
+from dynapower.node.steering import Past, Terms, bounds_of, controller_for
+from dynapower.node.tenancy import Hold, Stay, Tenancy
+from dynapower.records.folder import Records
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +19,10 @@ BUSY_TICK_S, IDLE_TICK_S = 0.2, 1.0
 # With no readings for this long the budget cannot be watched, and steering stops.
 BLIND_AFTER_S = 3.0
 LEARN_EVERY_S = 600.0
+CLOCK_STEP_MHZ = 15
 
 _IDLE = Decision(None, "idle", "No job: left as found.")
+_SHARED = Decision(None, "observed", "Left as found: the GPU is shared with another job.")
 
 
 @dataclass(frozen=True)
@@ -35,43 +37,52 @@ class GpuStatus:
     problem: str | None = None
     # Whether there is anything to put back.
     is_changed: bool = False
+    predicted_temperature_c: float | None = None
 
 
 class Station:
     """Only `status` and `tenancies` are for other threads than the GPU's own."""
 
-    def __init__(self, gpu: Gpu, journal: Journal, store: ModelStore, clock: Clock) -> None:
-        self._gpu, self._store, self._clock = gpu, store, clock
-        self.info = gpu.info
-        self._controls = Controls(gpu, journal)
+    def __init__(self, gpu: Gpu, records: Records, clock: Clock) -> None:
+        self._gpu, self._store, self._clock = gpu, records.store, clock
+        self._controls = Controls(gpu, records.journal)
+        self._settle_s = records.settle_s(gpu.info.name)
+        self._ceilings = Ceilings(gpu.info, self._settle_s)
         self.tenancies: tuple[Tenancy, ...] = ()
-        self.status = GpuStatus(gpu.info, Reading(), _IDLE)
+        self.status = GpuStatus(gpu.info, Reading(), _IDLE, is_changed=self._controls.has_changes)
         self._read_s = self._learned_s = clock.now()
-        # The limit that the GPU should have, unless someone else has changed it.
-        self._expected_w: float | None = None
+
+    @property
+    def info(self) -> GpuInfo:
+        return self._gpu.info
 
     @property
     def tick_s(self) -> float:
         return BUSY_TICK_S if self.tenancies else IDLE_TICK_S
 
-    def admit(self, terms: Terms) -> None:
-        """A job that is here already starts afresh under the new terms, unless it stood down."""
-        before, tenancy = self.release(terms.job_id), Tenancy(terms, self._clock.now())
-        tenancy.stood_down = before.stood_down if before else None
+    def admit(self, terms: Terms, earlier: Stay | None = None, hold: Hold | None = None) -> None:
+        """A job that is here already carries on under the new terms."""
+        if before := self.release(terms.job_id):
+            is_same_policy = before.terms.policy == terms.policy
+            earlier = before.stay if is_same_policy else replace(before.stay, ledgers=())
+        tenancy = Tenancy(terms, self._clock.now(), earlier)
+        tenancy.asked_hold = hold
         self.tenancies += (tenancy,)
         self._learned_s = self._clock.now()
-        if len(self.tenancies) > 1:
-            self.stand_down("observed", "Left as found: the GPU is shared with another job.")
-        else:
+        self.tick()
+
+    def hold(self, job_id: str, hold: Hold | None) -> None:
+        if tenancy := self._tenancy(job_id):
+            tenancy.asked_hold = hold
             self.tick()
 
     def release(self, job_id: str) -> Tenancy | None:
         """Puts the GPU back first. Learning, which is slower, is left to `learn`."""
-        tenancy = next((t for t in self.tenancies if t.terms.job_id == job_id), None)
-        if tenancy:
+        if tenancy := self._tenancy(job_id):
+            share = 1 / len(self.tenancies)
             self.tenancies = tuple(t for t in self.tenancies if t is not tenancy)
             self.tick()
-            tenancy.observe(self._clock.now(), self.status.reading)
+            tenancy.observe(self._clock.now(), self.status.reading, share)
             tenancy.publish(self._clock.now(), is_final=True)
         return tenancy
 
@@ -84,9 +95,9 @@ class Station:
         self._learned_s = self._clock.now()
         if tenancy.controller and not tenancy.stood_down:
             try:
-                self._store.learn(self.info.name, tenancy.controller.lessons())
-            except Exception:
-                log.exception("job %s taught nothing", tenancy.terms.job_id)
+                self._store.learn(self.info.name, tenancy.controller.lessons(), tenancy.terms.uid)
+            except Exception as error:
+                _log(f"job {tenancy.terms.job_id} taught nothing", error)
 
     def tick(self) -> None:
         problem = None
@@ -95,39 +106,53 @@ class Station:
             self._read_s = self._clock.now()
         except GpuError as error:
             reading, problem = Reading(), str(error)
-        decision = self._steer(reading, problem)
+        controls, decision = self._controls, self._steer(reading, problem)
         if decision is None:
-            decision = next((t.stood_down for t in self.tenancies if t.stood_down), _IDLE)
-            if self._controls.has_changes:
+            decision = self._why_unsteered()
+            if controls.has_changes:
                 reading, problem = self._restore(reading, problem)
-        elif not problem:
-            reading = replace(reading, limit_w=self._expected_w)
+        elif not problem and decision.limit_w != reading.limit_w:
+            reading = replace(reading, limit_w=decision.limit_w)
         if problem != self.status.problem:
             log.warning("GPU %d: %s", self.info.index, problem or "working again")
-        controls = self._controls
-        found_w = controls.found_limit_w or reading.limit_w
         self.status = GpuStatus(
-            self.info, reading, decision, found_w, controls.changes, problem, controls.has_changes
+            self.info,
+            reading,
+            decision,
+            controls.found_limit_w or reading.limit_w,
+            controls.changes,
+            problem,
+            controls.has_changes,
+            self._ceilings.predicted_c,
         )
+
+    def _tenancy(self, job_id: str) -> Tenancy | None:
+        return next((t for t in self.tenancies if t.terms.job_id == job_id), None)
+
+    def _why_unsteered(self) -> Decision:
+        for tenancy in self.tenancies:
+            if tenancy.stood_down or tenancy.hold == "shared":
+                return tenancy.stood_down or _SHARED
+        return _IDLE
 
     def _steer(self, reading: Reading, problem: str | None) -> Decision | None:
         """None if no job is being steered, and the GPU should be as it was found."""
         now_s, decision = self._clock.now(), None
+        self._ceilings.see(now_s, reading)
         for tenancy in self.tenancies:
             try:
                 if not problem:
-                    seen = tenancy.observe(now_s, reading)
-                    decision = None if tenancy.stood_down else self._decide(tenancy, reading, seen)
+                    seen = tenancy.observe(now_s, reading, 1 / len(self.tenancies))
+                    decision = self._decide(tenancy, reading, seen)
                 elif now_s - self._read_s > BLIND_AFTER_S:
                     raise GpuError(problem)
-                elif not tenancy.stood_down and tenancy.controller:
-                    decision = self.status.decision
+                elif tenancy.controller and not tenancy.stood_down and len(self.tenancies) == 1:
+                    decision = self.status.decision if self.status.decision.limit_w else None
                 tenancy.publish(now_s)
             except Exception as error:
-                is_expected = isinstance(error, DynaPowerError)
                 if not tenancy.stood_down:
-                    job_id = tenancy.terms.job_id
-                    log.error("job %s is not steered: %s", job_id, error, exc_info=not is_expected)
+                    _log(f"job {tenancy.terms.job_id} is not steered", error)
+                is_expected = isinstance(error, DynaPowerError)
                 why = error if is_expected else "an internal error, which is in the daemon's log"
                 tenancy.stand_down("fault", f"Left as found after a fault: {why}.")
                 tenancy.publish(now_s)
@@ -137,40 +162,65 @@ class Station:
         return decision
 
     def _decide(self, tenancy: Tenancy, reading: Reading, seen: Observation) -> Decision | None:
-        if tenancy.controller is None:
-            self._begin(tenancy, reading, seen.now_s)
-        elif reading.limit_w is None:
-            raise GpuError("the limit can no longer be read")
-        elif not is_same(reading.limit_w, self._expected_w):
-            self._controls.disown_limit()
-            shown = f"{reading.limit_w:.0f} W"
-            log.warning("GPU %d: someone else set the limit, which is %s", self.info.index, shown)
-            tenancy.stand_down("yielded", f"Left alone: someone else set the limit to {shown}.")
-        controller, bounds, current_w = tenancy.controller, tenancy.bounds, self._expected_w
-        if tenancy.stood_down or controller is None or bounds is None or current_w is None:
+        is_shared = len(self.tenancies) > 1 or tenancy.asked_hold == "shared"
+        tenancy.hold = "shared" if is_shared else None
+        if reading.is_mig:
+            tenancy.stand_down("observed", "Left as found: MIG instances share one limit.")
+        if tenancy.stood_down or is_shared:
+            if tenancy.controller and not tenancy.stood_down:
+                tenancy.controller.step(seen._replace(is_overruled=True))
             return None
-        decision = controller.step(seen)
-        limit_w = bounds.clamp(decision.limit_w or bounds.ceiling_w)
-        if not is_same(limit_w, current_w):
-            self._controls.set_limit(limit_w, current_w)
-            self._expected_w = limit_w
-        if decision.clock_mhz != self._controls.clock_mhz:
+        current_w = (
+            self._check_limit(tenancy, reading) if tenancy.bounds else self._begin(tenancy, reading)
+        )
+        if current_w is None or tenancy.controller is None or tenancy.bounds is None:
+            return None
+        decision, tenancy.hold = self._ceilings.decide(
+            tenancy.terms, tenancy.bounds, tenancy.controller, seen, tenancy.asked_hold
+        )
+        tenancy.phase = decision.phase
+        if decision.limit_w and not is_same(decision.limit_w, current_w):
+            self._controls.set_limit(decision.limit_w, current_w)
+        if decision.clock_mhz != self._controls.clock_mhz and not self._is_slurms_lock(
+            tenancy, seen
+        ):
             self._controls.set_clock_ceiling(decision.clock_mhz)
         return decision
 
-    def _begin(self, tenancy: Tenancy, reading: Reading, now_s: float) -> None:
+    def _check_limit(self, tenancy: Tenancy, reading: Reading) -> float | None:
+        """The limit, if it is as we left it."""
+        if reading.limit_w is None or tenancy.bounds is None:
+            raise GpuError("the limit can no longer be read")
+        if is_same(reading.limit_w, self._controls.limit_w or tenancy.bounds.found_w):
+            return reading.limit_w
+        self._controls.disown_limit()
+        shown = f"{reading.limit_w:.0f} W"
+        log.warning("GPU %d: someone else set the limit, which is %s", self.info.index, shown)
+        tenancy.stand_down("yielded", f"Left alone: someone else set the limit to {shown}.")
+        return None
+
+    def _is_slurms_lock(self, tenancy: Tenancy, seen: Observation) -> bool:
+        """For --gpu-freq, Slurm may have put its own lock in place of ours, and lifting ours would
+        lift that. A lock cannot be read back, but a busy GPU's clock shows if ours still bites."""
+        ours_mhz = self._controls.clock_mhz or 0
+        is_ours = abs((seen.clock_mhz or 0) - ours_mhz) <= CLOCK_STEP_MHZ
+        return tenancy.asked_hold == "pinned" and not is_ours
+
+    def _begin(self, tenancy: Tenancy, reading: Reading) -> float | None:
+        """The limit found, if it can be steered."""
         if self._controls.has_changes:  # or an earlier job's limit would pass for the one found
             self._controls.restore()
             reading = self._gpu.read()
-        bounds = bounds_of(self.info, reading.limit_w, tenancy.terms.site)
-        if reading.is_mig:
-            tenancy.stand_down("observed", "Left as found: MIG instances share one limit.")
-        elif bounds is None:
+        terms, earlier = tenancy.terms, tenancy.earlier
+        bounds = bounds_of(self.info, reading.limit_w, terms.site)
+        if bounds is None:
             tenancy.stand_down("observed", "Left as found: this GPU's limit cannot be changed.")
-        else:
-            library = self._store.library(self.info.name)
-            tenancy.controller = controller_for(tenancy.terms, self.info, bounds, library, now_s)
-            tenancy.bounds, self._expected_w = bounds, bounds.found_w
+            return None
+        library = self._store.library(self.info.name, terms.uid)
+        past = Past(library, self._settle_s, earlier.ledgers, earlier.phase)
+        tenancy.controller = controller_for(terms, self.info, bounds, past, self._clock.now())
+        tenancy.bounds = bounds
+        return bounds.found_w
 
     def _restore(self, reading: Reading, problem: str | None) -> tuple[Reading, str | None]:
         try:
@@ -181,3 +231,7 @@ class Station:
             return self._gpu.read(), None
         except GpuError:
             return reading, problem
+
+
+def _log(what: str, error: Exception) -> None:
+    log.error("%s: %s", what, error, exc_info=not isinstance(error, DynaPowerError))

@@ -1,8 +1,10 @@
 """Builds the controller that a policy asks for, within what the GPU and the site allow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from dynapower.control.account import Ledger
 from dynapower.control.decision import Controller, Decision
 from dynapower.control.governor import Conditions, Governor
 from dynapower.control.planner import Goal
@@ -23,8 +25,28 @@ class Terms:
     uid: int
     policy: Policy
     site: Global
+    started_s: float
     # Whether it has other GPUs, here or on other nodes.
     has_peers: bool = False
+
+    @property
+    def key(self) -> tuple[str, float]:
+        """Tells the starts of a requeued job apart."""
+        return self.job_id, self.started_s
+
+    @property
+    def max_temperature_c(self) -> float | None:
+        both = (self.site.max_temperature, self.policy.max_temperature)
+        return min((each for each in both if each), default=None)
+
+
+class Past(NamedTuple):
+    """What is known before a controller starts. The last two are of a job that is taken up."""
+
+    library: Library
+    settle_s: float
+    ledgers: Sequence[Ledger | None] = ()
+    phase: str | None = None
 
 
 class Bounds(NamedTuple):
@@ -51,11 +73,12 @@ def bounds_of(info: GpuInfo, found_w: float | None, site: Global) -> Bounds | No
 
 
 def controller_for(
-    terms: Terms, info: GpuInfo, bounds: Bounds, library: Library, now_s: float
+    terms: Terms, info: GpuInfo, bounds: Bounds, past: Past, now_s: float
 ) -> Controller:
-    policy, site = terms.policy, terms.site
+    policy, site, ledgers = terms.policy, terms.site, iter(past.ledgers)
 
     def follow(rule: Rule) -> Controller:
+        earlier = next(ledgers, None) or Ledger()
         if rule.power_limit:
             return Steady(_fixed(rule.power_limit, bounds, policy))
         if rule.max_slowdown is None:
@@ -65,14 +88,23 @@ def controller_for(
         ladder = Ladder(bounds.floor_w, bounds.ceiling_w, clocks_mhz, terms.has_peers)
         spinning = (*Conditions.spinning, *site.spinning_kernels)
         conditions = Conditions(
-            terms.job_id, site.probe_cost, spinning=spinning, judge=policy.progress
+            terms.job_id,
+            site.probe_cost,
+            past.settle_s,
+            spinning,
+            policy.progress,
+            now_s - terms.started_s,
+            earlier,
         )
-        return Governor(now_s, goal, ladder, conditions, library)
+        return Governor(now_s, goal, ladder, conditions, past.library)
 
     if not policy.phases:
         return follow(policy)
     stages = [Stage(phase.name, follow(phase), phase.kernels) for phase in policy.phases]
-    return Staged(now_s, stages, follow(policy))
+    staged = Staged(now_s, stages, follow(policy))
+    if past.ledgers:
+        staged.start_in(past.phase)
+    return staged
 
 
 def _fixed(wanted: Limit, bounds: Bounds, policy: Policy) -> Decision:

@@ -1,6 +1,28 @@
 """The few lines that end a job's output."""
 
-from dynapower.node.job import Account, Estimated
+import math
+
+from dynapower.node.job import Account, Ending, Estimated
+from dynapower.node.tenancy import Hold
+
+_HELD: dict[Hold, str] = {
+    "shared": (
+        "Left as found for {}, while the GPU was shared. "
+        "The energy of that time is an estimate: an even split between its jobs."
+    ),
+    "profiled": "At full power for {}, while it was being profiled.",
+    "pinned": "At full power for {}, since it sets its own clocks with --gpu-freq.",
+    "suspended": "Suspended for {}, which earns no budget.",
+    "thermal": "The thermal guard held it for {}. That cost at most {}, apart from the budget.",
+    "enforced": "Not steered for {}, while firmware or the BMC enforced a lower limit.",
+    "absent": "Not steered for {}, while the daemon was down or paused.",
+}
+_ENDINGS: dict[Ending | None, str] = {
+    "missed": "Its end was not reported, so the figures run to when that was noticed.",
+    "absent": "The daemon was down at its end, so the figures run to the last that were saved.",
+    "reboot": "The node rebooted, so the figures run to the last that were saved.",
+    "disabled": "DynaPower was disabled while it ran, so the figures stop there.",
+}
 
 
 def summary(account: Account) -> list[str]:
@@ -21,8 +43,11 @@ def summary(account: Account) -> list[str]:
             f"Tracing its kernels cost about {estimated.probe_slowdown:.1%}, which is more than "
             "the budget. This work will not be traced next time."
         )
-    if job.is_traced and not account.launches and estimated and not job.notices:
+    if job.is_traced and not account.launches and estimated and not (job.notices or account.held_s):
         lines.append("No kernel records arrived.")
+    heat = _duration(math.ceil(account.heat_lost_s))
+    lines += [_HELD[hold].format(_duration(s), heat) for hold, s in account.held_s.items()]
+    lines += [_ENDINGS[job.ending]] if job.ending in _ENDINGS else []
     reasons = (stay.stand_down for stay in account.stays.values() if stay.stand_down)
     return [*lines, *dict.fromkeys(reasons), *job.notices]
 

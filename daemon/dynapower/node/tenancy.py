@@ -2,10 +2,14 @@
 
 import heapq
 from collections import deque
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
 
-from dynapower.control.decision import Cause, Controller, Decision, Estimate, Observation
+from dynapower.control import account
+from dynapower.control.account import Estimate, Ledger
+from dynapower.control.decision import Cause, Controller, Decision, Observation
 from dynapower.gpu.interface import Reading
 from dynapower.kernels.inbox import Inbox
 from dynapower.kernels.mix import Kernel, Mix, time_shares, total_usage
@@ -16,6 +20,9 @@ from dynapower.node.steering import Bounds, Terms
 SHOWN_KERNELS, SHOWN_S = 10, 2.0
 REVIEW_EVERY_S = 1.0
 
+# Why a job's policy does not decide its limit, for as long as that lasts.
+Hold = Literal["shared", "profiled", "pinned", "suspended", "thermal", "enforced", "absent"]
+
 
 class KernelShare(NamedTuple):
     kernel: Kernel
@@ -25,43 +32,86 @@ class KernelShare(NamedTuple):
 
 @dataclass(frozen=True)
 class Stay:
-    """A tenancy as of its last tick, for other threads to read."""
+    """A tenancy as of its last tick: for other threads to read, and a later one to start from."""
 
+    at_s: float
     seconds: float = 0.0
     energy_j: float | None = None
+    # The GPU's own counter.
+    counter_j: float | None = None
+    # The job's part of the GPU's energy.
+    share: float = 1.0
     peak_temperature_c: float | None = None
     launches: int = 0
-    kernel_count: int = 0
-    kernels: tuple[KernelShare, ...] = ()
-    estimate: Estimate | None = None
+    ledgers: tuple[Ledger | None, ...] = ()
+    phase: str | None = None
     # The lowest limit that was in force, if it was below the one found.
     lowest_limit_w: float | None = None
-    # Why the GPU is no longer steered.
+    held_s: Mapping[Hold, float] = field(default_factory=dict)
+    # The most that the thermal guard can have cost, going by the SM clock.
+    heat_lost_s: float = 0.0
+    # Why the GPU is no longer steered, and whether that is someone's decision.
     stand_down: str | None = None
+    has_yielded: bool = False
+    recent: tuple[Mix, ...] = ()
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        return account.estimate(self.ledgers)
+
+    @cached_property
+    def kernels(self) -> list[KernelShare]:
+        """Worked out only for a reader who asks."""
+        usage = total_usage(self.recent)
+        heaviest = heapq.nlargest(SHOWN_KERNELS, time_shares(usage).items(), lambda item: item[1])
+        return [KernelShare(k, share, usage[k][1] / usage[k][0]) for k, share in heaviest]
+
+    @property
+    def kernel_count(self) -> int:
+        return len(set().union(*(mix.usage for mix in self.recent)))
+
+    def unwatched(self, until_s: float) -> "Stay":
+        """After a crash: the limit stayed as it was until then."""
+        seconds = max(0.0, until_s - self.at_s)
+        return replace(self, ledgers=tuple(e and e.left_lowered(seconds) for e in self.ledgers))
 
 
 class Tenancy:
-    """Only `inbox` and `stay` are for other threads than the GPU's own."""
+    """Only `terms`, `inbox` and `stay` are for other threads than the GPU's own."""
 
-    def __init__(self, terms: Terms, now_s: float) -> None:
-        self.terms, self.inbox, self.stay = terms, Inbox(), Stay()
+    def __init__(self, terms: Terms, now_s: float, earlier: Stay | None = None) -> None:
+        self.terms, self.inbox = terms, Inbox()
+        self.stay = self.earlier = earlier = earlier or Stay(now_s)
         self.controller: Controller | None = None
         self.bounds: Bounds | None = None
         self.stood_down: Decision | None = None
-        self._started_s = self._review_at_s = now_s
-        self._meter = Meter()
-        self._recent: deque[Mix] = deque(maxlen=64)
-        self._launches = 0.0
-        self._peak_c: float | None = None
-        self._lowest_w: float | None = None
+        if earlier.has_yielded and earlier.stand_down:
+            self.stood_down = Decision(None, "yielded", earlier.stand_down)
+        # What the node has seen of the job, and what holds at this tick.
+        self.asked_hold: Hold | None = None
+        self.hold: Hold | None = None
+        self.phase = earlier.phase
+        absent_s = max(0.0, now_s - earlier.at_s)
+        self._started_s = now_s - absent_s - earlier.seconds
+        self._seen_s = self._review_at_s = now_s
+        self._held_s = dict(earlier.held_s)
+        if absent_s > REVIEW_EVERY_S:
+            self._held_s["absent"] = self._held_s.get("absent", 0.0) + absent_s
+        self._meter = Meter(earlier.energy_j, earlier.counter_j, absent_s)
+        self._recent: deque[Mix] = deque(maxlen=40)
+        self._launches = float(earlier.launches)
+        self._share, self._ledgers = earlier.share, earlier.ledgers
+        self._peak_c, self._lowest_w = earlier.peak_temperature_c, earlier.lowest_limit_w
+        self._heat_lost_s, self._top_mhz = earlier.heat_lost_s, 0.0
 
     def stand_down(self, cause: Cause, why: str) -> None:
         """Stops steering for the rest of the job."""
         self.stood_down = self.stood_down or Decision(None, cause, why)
-        self._review_at_s = 0.0
 
-    def observe(self, now_s: float, reading: Reading) -> Observation:
-        self._meter.add(now_s, reading)
+    def observe(self, now_s: float, reading: Reading, share: float = 1.0) -> Observation:
+        """`share` is the job's part of the energy since the last reading."""
+        self._meter.add(now_s, reading, min(share, self._share))
+        self._share = share
         if reading.temperature_c is not None:
             self._peak_c = max(self._peak_c or reading.temperature_c, reading.temperature_c)
         limit_w = reading.limit_w
@@ -71,32 +121,43 @@ class Tenancy:
         self._recent.extend(mixes)
         self._launches += sum(used[0] for mix in mixes for used in mix.usage.values())
         # An idle GPU's clock and power say nothing of what a limit does to the job.
-        if "idle" in (reading.throttle_reasons or ()):
-            return Observation(now_s, reading.power_w if mixes else None, None, mixes)
-        return Observation(now_s, reading.power_w, reading.sm_clock_mhz, mixes)
-
-    def publish(self, now_s: float, is_final: bool = False) -> None:
-        stay = self.stay
-        count, kernels, estimate = stay.kernel_count, stay.kernels, stay.estimate
-        if is_final or now_s >= self._review_at_s:
-            self._review_at_s = now_s + REVIEW_EVERY_S
-            count, kernels = self._heaviest(now_s)
-            if self.controller and not self.stood_down:
-                estimate = self.controller.estimate()
-        self.stay = Stay(
-            now_s - self._started_s,
-            self._meter.energy_j,
-            self._peak_c,
-            round(self._launches),
-            count,
-            kernels,
-            estimate,
-            self._lowest_w,
-            self.stood_down.reason if self.stood_down else None,
+        is_idle = "idle" in (reading.throttle_reasons or ())
+        clock_mhz = None if is_idle else reading.sm_clock_mhz
+        self._count_hold(now_s, clock_mhz)
+        return Observation(
+            now_s, reading.power_w if mixes or not is_idle else None, clock_mhz, mixes
         )
 
-    def _heaviest(self, now_s: float) -> tuple[int, tuple[KernelShare, ...]]:
-        usage = total_usage(mix for mix in self._recent if mix.end_s > now_s - SHOWN_S)
-        heaviest = heapq.nlargest(SHOWN_KERNELS, time_shares(usage).items(), lambda item: item[1])
-        shown = (KernelShare(k, share, usage[k][1] / usage[k][0]) for k, share in heaviest)
-        return len(usage), tuple(shown)
+    def publish(self, now_s: float, is_final: bool = False) -> None:
+        if self.controller and not self.stood_down and (is_final or now_s >= self._review_at_s):
+            self._review_at_s = now_s + REVIEW_EVERY_S
+            self._ledgers = tuple(self.controller.ledgers())
+        while self._recent and self._recent[0].end_s <= now_s - SHOWN_S:
+            self._recent.popleft()
+        if is_final or self.stood_down:  # the GPU is back, so no more time can be lost
+            self._ledgers = tuple(each and each.left_lowered(0.0) for each in self._ledgers)
+        self.stay = Stay(
+            now_s,
+            now_s - self._started_s,
+            self._meter.energy_j,
+            self._meter.counter_j,
+            self._share,
+            self._peak_c,
+            round(self._launches),
+            self._ledgers,
+            self.phase,
+            self._lowest_w,
+            dict(self._held_s),
+            self._heat_lost_s,
+            self.stood_down.reason if self.stood_down else None,
+            bool(self.stood_down and self.stood_down.cause == "yielded"),
+            tuple(self._recent),
+        )
+
+    def _count_hold(self, now_s: float, clock_mhz: float | None) -> None:
+        seconds, self._seen_s = now_s - self._seen_s, now_s
+        self._top_mhz = max(self._top_mhz, clock_mhz or 0.0)
+        if self.hold:
+            self._held_s[self.hold] = self._held_s.get(self.hold, 0.0) + seconds
+        if self.hold == "thermal" and clock_mhz:
+            self._heat_lost_s += seconds * (1 - clock_mhz / self._top_mhz)

@@ -1,49 +1,130 @@
-"""A thread for each GPU, so that one that hangs holds up nothing else."""
+"""The node's threads: one for each GPU, so that one that hangs holds up nothing else."""
 
 import logging
 import queue
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 from dynapower.node.clock import Clock
 from dynapower.node.station import Station
 
 log = logging.getLogger(__name__)
 
+# While batches set the pace, the timer waits this many ticks, so that it does not add its own.
+PATIENCE = 1.5
+# Batches bring a tick forward no more often than this.
+NUDGE_EVERY_S = 0.1
+
 _Result = TypeVar("_Result")
 
 
-class Worker:
-    def __init__(self, station: Station, clock: Clock) -> None:
-        self.station, self._clock = station, clock
-        self._orders: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
-        self._orders = queue.SimpleQueue()
-        threading.Thread(target=self._run, name=station.info.uuid, daemon=True).start()
+class Hand(Protocol):
+    """Carries out orders in turn. One that raises is logged, and gives None."""
+
+    def submit(self, order: Callable[[], _Result]) -> Future[_Result]: ...
+
+    def stop(self, within_s: float = 0.0) -> None: ...
+
+    @property
+    def busy_s(self) -> float:
+        """How long it has been at its present order."""
+
+
+class GpuHand(Hand, Protocol):
+    """Also ticks its station, between orders."""
+
+    station: Station
+
+    def nudge(self) -> None:
+        """Kernels have come, which may call for another limit at once."""
+
+
+class Crew(Protocol):
+    """Threads, except where time is simulated."""
+
+    def hand(self, name: str) -> Hand: ...
+
+    def gpu_hand(self, station: Station, clock: Clock) -> GpuHand: ...
+
+
+class Thread:
+    """Unlike a thread pool's, it does not keep the process from exiting when it is stuck."""
+
+    def __init__(self, name: str) -> None:
+        self._orders: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._began_s: float | None = None
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread.start()
+
+    @property
+    def busy_s(self) -> float:
+        began_s = self._began_s
+        return 0.0 if began_s is None else time.monotonic() - began_s
 
     def submit(self, order: Callable[[], _Result]) -> Future[_Result]:
-        """Orders are carried out in turn, between ticks."""
-        done: Future[_Result] = Future()
-        self._orders.put((order, done))
+        done: Future[Any] = Future()
+        self._orders.put(partial(self._answer, order, done))
         return done
 
-    def stop(self) -> None:
+    def stop(self, within_s: float = 0.0) -> None:
         self._orders.put(None)
+        self._thread.join(within_s)
+
+    def _next(self) -> Callable[[], None] | None:
+        return self._orders.get()
 
     def _run(self) -> None:
-        ticked_s = self._clock.now()
-        while True:
-            wait_s = (ticked_s + self.station.tick_s - self._clock.now()) / self._clock.speed
+        while order := self._next():
+            self._began_s = time.monotonic()
             try:
-                item = self._orders.get(timeout=max(wait_s, 0))
-            except queue.Empty:
-                item, ticked_s = (self.station.tick, Future()), self._clock.now()
-            if item is None:
-                return
-            order, done = item
-            try:
-                done.set_result(order())
+                order()
             except Exception:
-                log.exception("GPU %d", self.station.info.index)
-                done.set_result(None)
+                log.exception("in the thread %s", self._thread.name)
+            self._began_s = None
+
+    @staticmethod
+    def _answer(order: Callable[[], Any], done: Future[Any]) -> None:
+        result = None
+        try:
+            result = order()
+        finally:
+            done.set_result(result)
+
+
+class GpuThread(Thread):
+    def __init__(self, station: Station, clock: Clock) -> None:
+        self.station, self._clock = station, clock
+        self._due_s = self._nudged_s = clock.now()
+        self._is_nudged = False
+        super().__init__(station.info.uuid)
+
+    def nudge(self) -> None:
+        now_s = self._clock.now()
+        if not self._is_nudged and now_s - self._nudged_s >= NUDGE_EVERY_S:
+            self._is_nudged, self._nudged_s = True, now_s
+            self._orders.put(self._tick_early)
+
+    def _next(self) -> Callable[[], None] | None:
+        now_s, tick_s = self._clock.now(), self.station.tick_s
+        self._due_s = min(self._due_s, now_s + PATIENCE * tick_s)
+        try:
+            return self._orders.get(timeout=max(self._due_s - now_s, 0) / self._clock.speed)
+        except queue.Empty:
+            self._due_s = self._clock.now() + tick_s
+            return self.station.tick
+
+    def _tick_early(self) -> None:
+        self._is_nudged, self._due_s = False, self._clock.now() + PATIENCE * self.station.tick_s
+        self.station.tick()
+
+
+class Threads:
+    def hand(self, name: str) -> Hand:
+        return Thread(name)
+
+    def gpu_hand(self, station: Station, clock: Clock) -> GpuHand:
+        return GpuThread(station, clock)

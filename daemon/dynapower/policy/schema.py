@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     PlainValidator,
     model_validator,
 )
@@ -19,7 +20,14 @@ from pydantic import (
 from dynapower.control.progress import Judge
 from dynapower.defaults import SOCKET, STATE_DIR
 from dynapower.models.response import Objective
-from dynapower.policy.units import Limit, parse_limit, parse_seconds, parse_slowdown, parse_watts
+from dynapower.policy.units import (
+    Limit,
+    parse_celsius,
+    parse_limit,
+    parse_seconds,
+    parse_slowdown,
+    parse_watts,
+)
 from dynapower.text import printable
 
 GpuOrder = Literal["slurm", "minor", "pci"]
@@ -60,12 +68,18 @@ def _lowered(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
+def _slowdown_text(share: float) -> str:
+    return "unbounded" if share == math.inf else f"{share * 100:.15g}%"
+
+
 _AnyCase = BeforeValidator(_lowered)
 Name = Annotated[str, AfterValidator(_name)]
 FullPath = Annotated[Path, AfterValidator(_absolute)]
-PowerLimit = Annotated[Limit, PlainValidator(parse_limit)]
-Slowdown = Annotated[float, PlainValidator(parse_slowdown)]
-Seconds = Annotated[float, PlainValidator(parse_seconds)]
+# A job's record keeps its terms as a file would state them.
+PowerLimit = Annotated[Limit, PlainValidator(parse_limit), PlainSerializer(Limit.exact)]
+Slowdown = Annotated[float, PlainValidator(parse_slowdown), PlainSerializer(_slowdown_text)]
+Seconds = Annotated[float, PlainValidator(parse_seconds), PlainSerializer(lambda s: f"{s!r}s")]
+Celsius = Annotated[float, PlainValidator(parse_celsius)]
 Patterns = Annotated[
     tuple[Annotated[str, Field(min_length=1, max_length=512)], ...],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
@@ -89,10 +103,16 @@ class Daemon(Section):
     listen: Annotated[Address | None, PlainValidator(_address)] = Address("127.0.0.1", 9853)
     gpu_order: Annotated[GpuOrder, _AnyCase] = "slurm"
     run_group: str | None = None
+    retention: Seconds = 90 * 86400.0
+    cupti_dir: FullPath | None = None
 
     @property
     def probe_socket(self) -> Path:
         return self.socket.with_name(self.socket.name + ".probe")
+
+    @property
+    def pause_marker(self) -> Path:
+        return self.socket.with_name(self.socket.name + ".paused")
 
 
 class Global(Section):
@@ -100,6 +120,7 @@ class Global(Section):
     default_power_limit: PowerLimit | None = None
     min_power_limit: PowerLimit | None = None
     max_power_limit: PowerLimit = Limit(1.0, is_share=True)
+    max_temperature: Celsius | None = None
     allow_clock_control: bool = False
     host_power: Annotated[float, PlainValidator(parse_watts)] = 0.0
     probe: bool = True
@@ -160,6 +181,7 @@ class Policy(Rule):
     objective: Annotated[Objective, _AnyCase] = "energy"
     progress: Annotated[Judge, _AnyCase] = "auto"
     probe: bool | None = None
+    max_temperature: Celsius | None = None
     application: Patterns = ()
     match: Match = Match()
     phases: Annotated[tuple[Phase, ...], Field(max_length=32)] = ()

@@ -31,6 +31,9 @@ class Limit:
     def __str__(self) -> str:
         return f"{self.amount * 100:g}%" if self.is_share else f"{self.amount:g}W"
 
+    def exact(self) -> str:
+        return f"{self.amount * 100:.15g}%" if self.is_share else f"{self.amount:.15g}W"
+
 
 def parse_watts(value: object) -> float:
     number, unit = _split(value, "a power such as 300W")
@@ -70,6 +73,15 @@ def parse_seconds(value: object) -> float:
     if unit not in _SECONDS and (unit or number):
         raise UnitError(f"{_shown(value)} needs one of the units ns, us, ms, s, min, h or d")
     return number * _SECONDS.get(unit, 1.0)
+
+
+def parse_celsius(value: object) -> float:
+    number, unit = _split(value, "a temperature such as 83C")
+    if unit.lstrip("\N{DEGREE SIGN}o ") not in ("", "c", "celsius"):
+        raise UnitError(f"{_shown(value)} is not in degrees Celsius. Write it as 83C")
+    if not 40 <= number <= 110:
+        raise UnitError(f"{_shown(value)} must be from 40C to 110C")
+    return number
 
 
 def _split(value: object, wanted: str) -> tuple[float, str]:

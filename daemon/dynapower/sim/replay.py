@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dynapower.control.account import estimate
 from dynapower.control.decision import Controller, Decision
 from dynapower.control.governor import Conditions, Governor
 from dynapower.control.planner import Goal
@@ -116,7 +117,7 @@ def _runs(job: CurveJob, goal: Goal, controller: str, seed: int, runs: int) -> I
             machine = Machine(in_turn(stretches, job.work_s), [device], start_s)
             drive(machine, [steering], job.ceiling_w)
             store.learn(job.gpu, steering.lessons())
-            reported = steering.estimate()
+            reported = estimate(steering.ledgers())
             yield Outcome(
                 job.name,
                 job.gpu,

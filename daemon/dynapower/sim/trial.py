@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass
 
+from dynapower.control.account import estimate
 from dynapower.control.decision import Decision
 from dynapower.control.governor import Conditions, Governor
 from dynapower.control.planner import Goal
@@ -60,7 +61,7 @@ def run_trial(name: str, scenario: Scenario, goal: Goal, work_s: float, seed: in
     if isinstance(setup.program, Server) and isinstance(plain.program, Server):
         taken_s, needed_s = setup.program.serving_s, plain.program.serving_s
         latencies_s = [setup.program.p99_latency_s, plain.program.p99_latency_s]
-    estimates = [found for governor in governors if (found := governor.estimate())]
+    estimates = [found for governor in governors if (found := estimate(governor.ledgers()))]
     saved_j = sum(each.saved_j for each in estimates)
     return Trial(
         name,

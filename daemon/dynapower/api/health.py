@@ -1,0 +1,36 @@
+"""What the service knows of itself."""
+
+from dataclasses import dataclass
+
+from dynapower.api.switch import Switch
+from dynapower.node.fleet import STRANDED
+from dynapower.node.node import Node
+
+
+@dataclass
+class Health:
+    node: Node
+    switch: Switch
+    is_config_good: bool = True
+    refused_probes: int = 0
+
+    def gpu_problems(self) -> list[str]:
+        fleet = self.node.fleet
+        if fleet is None:
+            return []
+        problems = [
+            f"{each.info.uuid}: {each.problem}" for each in fleet.statuses() if each.problem
+        ]
+        problems += [f"{uuid}: {STRANDED}" for uuid in fleet.stranded]
+        unnamed = fleet.missing - len(fleet.stranded)
+        return problems + ["the driver counts a GPU that does not answer"] * unnamed
+
+    def problems(self) -> list[str]:
+        others = [self.switch.problem] if self.switch.problem else []
+        return [*self.gpu_problems(), *self.node.records.problems, *others]
+
+    @property
+    def status(self) -> str:
+        if self.node.state != "running":
+            return self.node.state
+        return "degraded" if self.problems() else "ok"

@@ -1,0 +1,83 @@
+"""Stops and starts the node. A pause ends with a resume or a reboot; `disabled` outlasts both."""
+
+import logging
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from dynapower.errors import DynaPowerError
+from dynapower.node.node import Node
+from dynapower.records.journal import boot_id
+
+log = logging.getLogger(__name__)
+
+
+class Switch:
+    def __init__(self, node: Node, disabled: Path | None) -> None:
+        self._node, self._disabled, self._lock = node, disabled, threading.RLock()
+        # So that a restart does not take hold of a GPU that is being reset.
+        self._marker = node.config.daemon.pause_marker
+        # Why it did not come back when `disabled` was removed.
+        self.problem: str | None = None
+
+    def start(self) -> None:
+        if not (self._is_disabled or self._was_paused):
+            self._node.resume()
+            return
+        if self._node.records.journal.entries():
+            self._try_to_resume()  # which puts them back
+        self._stop()
+
+    def follow_file(self) -> None:
+        if self._is_disabled == (self._node.state == "disabled"):
+            return
+        with self._lock:
+            if self._is_disabled or self._was_paused:
+                self._stop()
+            else:
+                self._try_to_resume()
+
+    def pause(self) -> dict[str, str]:
+        """Gives the GPUs that could not be put back, each with the reason."""
+        with self._lock:
+            try:
+                self._marker.write_text(boot_id())
+            except OSError as error:
+                log.warning("the pause will not outlast a restart: %s", error)
+            return self._stop()
+
+    def resume(self) -> None:
+        with self._lock:
+            if self._is_disabled:
+                raise DynaPowerError(f"DynaPower is disabled. Remove {self._disabled}")
+            self._node.resume()
+            self.problem = None
+            with suppress(OSError):
+                self._marker.unlink()
+            log.info("resumed")
+
+    def _try_to_resume(self) -> None:
+        try:
+            self._node.resume()
+        except DynaPowerError as error:
+            self.problem = f"it could not resume: {error}. Then run `dynapower resume`"
+            log.error("%s", self.problem)
+
+    def _stop(self) -> dict[str, str]:
+        left = self._node.pause("disabled" if self._is_disabled else "paused")
+        log.info("%s: NVML is let go of", self._node.state)
+        for uuid, problem in left.items():
+            log.error("%s: %s", uuid, problem)
+        return left
+
+    @property
+    def _is_disabled(self) -> bool:
+        return self._disabled is not None and os.path.lexists(self._disabled)
+
+    @property
+    def _was_paused(self) -> bool:
+        try:
+            return self._marker.read_text(errors="replace") == boot_id()
+        except OSError:
+            return False

@@ -1,0 +1,70 @@
+"""Writes jobs' records, and reads them back. docs/formats.md describes a record."""
+
+import json
+import logging
+import threading
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import replace
+
+from pydantic import TypeAdapter
+
+from dynapower.node.job import Account, Job
+from dynapower.records.database import RecordsError
+from dynapower.records.jobs import JobBook, Row
+
+log = logging.getLogger(__name__)
+
+# While the disk is full, this many ended jobs wait in memory.
+MOST_UNWRITTEN = 10_000
+
+_JOB = TypeAdapter(Job)
+
+
+class Logbook:
+    def __init__(self, book: JobBook) -> None:
+        self._book, self._lock = book, threading.Lock()
+        self._unwritten: deque[Row] = deque(maxlen=MOST_UNWRITTEN)
+
+    def write(self, accounts: Iterable[Account]) -> None:
+        """Never fails. An ended job that cannot be written goes with the next that can."""
+        with self._lock:
+            rows = [_row(account) for account in accounts]
+            self._unwritten.extend(row for row in rows if row.ended_s is not None)
+            running = [row for row in rows if row.ended_s is None]
+            try:
+                if running or self._unwritten:
+                    self._book.write([*running, *self._unwritten])
+            except RecordsError:
+                return  # the book has logged why, and /healthz shows it
+            self._unwritten.clear()
+
+    def running(self) -> list[tuple[Job, bool]]:
+        """Each with whether it started since the last reboot."""
+        try:
+            rows = self._book.running()
+        except RecordsError:
+            return []
+        found = [(row, _job(row), is_this_boot) for row, is_this_boot in rows]
+        # What cannot be read is kept, but not as a running job.
+        self._unwritten.extend(r._replace(ended_s=r.started_s) for r, job, _ in found if not job)
+        return [(job, is_this_boot) for _, job, is_this_boot in found if job]
+
+    def ended(self, uid: int | None, job_id: str | None, most: int) -> list[Account]:
+        jobs = map(_job, self._book.ended(uid, job_id, most))
+        return [Account(job, job.stays) for job in jobs if job]
+
+
+def _row(account: Account) -> Row:
+    stays = {uuid: replace(stay, recent=()) for uuid, stay in account.stays.items()}
+    job = replace(account.job, stays=stays)
+    record = json.dumps(_JOB.dump_python(job, exclude_none=True))
+    return Row(job.id, job.terms.started_s, job.terms.uid, job.ended_s, record)
+
+
+def _job(row: Row) -> Job | None:
+    try:
+        return _JOB.validate_python(json.loads(row.record))
+    except (ValueError, TypeError) as error:
+        log.error("the record of job %r cannot be read: %.200r", row.job_id, error)
+        return None

@@ -1,0 +1,89 @@
+"""Puts a job on its GPUs' threads, and takes it off."""
+
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from dynapower.node.fleet import Fleet
+from dynapower.node.job import Account, Job
+from dynapower.node.station import Station
+from dynapower.node.tenancy import Hold, Stay, Tenancy
+from dynapower.node.watch import Watch
+from dynapower.node.worker import GpuHand
+
+Released = dict[str, Future[Tenancy | None]]
+
+
+class Placement:
+    """One job's GPUs. The node's lock guards it."""
+
+    def __init__(self, job: Job, is_confirmed: bool = True) -> None:
+        self.job, self.watch = job, Watch(job.terms.uid)
+        # False while it may have ended unheard: its GPUs could be another job's by now.
+        self.is_confirmed = is_confirmed
+        self.hands: dict[str, GpuHand] = {}
+        self._seen: dict[str, Hold] = {}
+
+    def account(self) -> Account:
+        stays, key = dict(self.job.stays), self.job.terms.key
+        for uuid, hand in self.hands.items():
+            for tenancy in hand.station.tenancies:
+                if tenancy.terms.key == key:
+                    stays[uuid] = tenancy.stay
+        return Account(self.job, stays)
+
+    def admit(self, fleet: Fleet) -> list[Future[Any]]:
+        """On those of its GPUs that are there, and that it is not on yet."""
+        job = self.job
+        job.terms = replace(job.terms, has_peers=len(job.uuids) * job.node_count > 1)
+        new = {u: fleet.hands[u] for u in job.uuids if u in fleet.hands and u not in self.hands}
+        self.hands = self.hands | new
+        return [self._admit(uuid) for uuid in new]
+
+    def change_terms(self, **changes: Any) -> None:
+        self.job.stays = dict(self.account().stays)
+        self.job.terms = replace(self.job.terms, **changes)
+        for uuid in self.hands:
+            self._admit(uuid)
+
+    def hold(self, seen: dict[str, Hold] | None = None) -> list[Future[Any]]:
+        """Tells its GPUs what the watch has seen, or that the job's own word has changed."""
+        if seen == self._seen:
+            return []
+        self._seen = self._seen if seen is None else seen
+        job_id = self.job.id
+        return [
+            h.submit(partial(h.station.hold, job_id, self._hold(u))) for u, h in self.hands.items()
+        ]
+
+    def release(self) -> Released:
+        self.job.stays, released = dict(self.account().stays), {}
+        for uuid, hand in self.hands.items():
+            released[uuid] = hand.submit(partial(hand.station.release, self.job.id))
+            hand.submit(partial(_learn, hand.station, released[uuid]))
+        self.hands = {}
+        return released
+
+    def settle(self, released: Released) -> None:
+        """Takes the final figures of the GPUs that have answered."""
+        ended = {uuid: done.result() for uuid, done in released.items() if done.done()}
+        final: dict[str, Stay] = {uuid: each.stay for uuid, each in ended.items() if each}
+        self.job.stays = self.job.stays | final
+
+    def _hold(self, uuid: str) -> Hold | None:
+        seen = self._seen.get(uuid)
+        if self.job.sets_clocks and seen != "shared":
+            return "pinned"
+        return seen or ("profiled" if self.job.is_profiled else None)
+
+    def _admit(self, uuid: str) -> Future[Any]:
+        hand, job = self.hands[uuid], self.job
+        return hand.submit(
+            partial(hand.station.admit, job.terms, job.stays.get(uuid), self._hold(uuid))
+        )
+
+
+def _learn(station: Station, released: Future[Tenancy | None]) -> None:
+    if tenancy := released.result():
+        station.learn(tenancy)

@@ -1,0 +1,43 @@
+"""Everything that a daemon keeps in its state folder."""
+
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from pathlib import Path
+from typing import Self
+
+from dynapower.control.governor import Conditions
+from dynapower.records.jobs import JOBS_FILE, JobBook
+from dynapower.records.journal import JOURNAL_FILE, Journal
+from dynapower.records.state_dir import holding, serving_from
+from dynapower.records.store import STORE_FILE, ModelStore
+
+
+class Records:
+    """With no folder, they are kept in memory. A full disk or a corrupt file stops none of them."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        with ExitStack() as stack:
+            if folder:
+                stack.enter_context(serving_from(folder))
+            self.journal = stack.enter_context(Journal(folder and folder / JOURNAL_FILE))
+            self.jobs = stack.enter_context(JobBook(folder and folder / JOBS_FILE, must_go_on=True))
+            self.store = stack.enter_context(
+                ModelStore(folder and folder / STORE_FILE, must_go_on=True)
+            )
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def problems(self) -> list[str]:
+        return [each.problem for each in (self.journal, self.jobs, self.store) if each.problem]
+
+    def right_to_change(self) -> AbstractContextManager[None]:
+        return holding(self._folder) if self._folder else nullcontext()
+
+    def settle_s(self, gpu_name: str) -> float:
+        return Conditions.settle_s

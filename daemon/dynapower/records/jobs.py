@@ -1,0 +1,65 @@
+"""The jobs that are running, for the next daemon to take up, and those that have ended."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from dynapower.records import journal
+from dynapower.records.database import Database
+
+JOBS_FILE = "jobs.db"
+# Whatever the retention, only this many of the ended jobs are kept.
+MOST_ENDED = 100_000
+
+
+class Row(NamedTuple):
+    """A requeued job has a row for each start. `record` is JSON."""
+
+    job_id: str
+    started_s: float
+    uid: int
+    ended_s: float | None
+    record: str
+
+
+class JobBook(Database):
+    WHAT = "job records"
+    APPLICATION_ID = 0x44504A42
+    VERSION = 1
+    SCHEMA = """
+        CREATE TABLE jobs (
+            id TEXT, started_s REAL, uid INTEGER, ended_s REAL, record TEXT, boot_id TEXT,
+            UNIQUE (id, started_s));
+        CREATE INDEX jobs_by_end ON jobs (ended_s);
+        CREATE INDEX jobs_by_user ON jobs (uid, ended_s)
+    """
+
+    def write(self, rows: Iterable[Row]) -> None:
+        """The row of a job that has ended is final."""
+        with self.writing() as db:
+            db.executemany(
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id, started_s) DO UPDATE "
+                "SET ended_s = excluded.ended_s, record = excluded.record WHERE ended_s IS NULL",
+                [(*row, journal.boot_id()) for row in rows],
+            )
+
+    def running(self) -> list[tuple[Row, bool]]:
+        """Oldest first, each with whether it started since the last reboot."""
+        with self.reading() as db:
+            rows = db.execute("SELECT * FROM jobs WHERE ended_s IS NULL ORDER BY started_s")
+            return [(Row(*row), boot == journal.boot_id()) for *row, boot in rows]
+
+    def ended(self, uid: int | None, job_id: str | None, most: int) -> list[Row]:
+        """Newest first. None stands for any."""
+        wanted = {key: value for key, value in (("uid", uid), ("id", job_id)) if value is not None}
+        where = " AND ".join(["ended_s IS NOT NULL", *(f"{key} = ?" for key in wanted)])
+        query = f"SELECT * FROM jobs WHERE {where} ORDER BY ended_s DESC LIMIT ?"
+        with self.reading() as db:
+            return [Row(*row[:-1]) for row in db.execute(query, (*wanted.values(), most))]
+
+    def forget(self, ended_before_s: float) -> None:
+        newest = "SELECT rowid FROM jobs WHERE ended_s IS NOT NULL ORDER BY ended_s DESC"
+        with self.writing() as db:
+            db.execute("DELETE FROM jobs WHERE ended_s < ?", (ended_before_s,))
+            db.execute(
+                f"DELETE FROM jobs WHERE rowid IN ({newest} LIMIT -1 OFFSET ?)", (MOST_ENDED,)
+            )
