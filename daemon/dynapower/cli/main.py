@@ -8,10 +8,12 @@ import typer
 from dynapower import __version__
 from dynapower.cli import daemon, demo, models, policy, run, simulate, status
 from dynapower.cli.console import launch, new_app
+from dynapower.cli.doctor.command import doctor
 
 app = new_app("GPU power limits that follow a job's kernels, within the slowdown that it allows.")
 app.command()(daemon.daemon)
 app.command()(status.status)
+app.command()(doctor)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.add_typer(policy.app, name="policy")
 app.add_typer(models.app, name="models")

@@ -1,0 +1,1 @@
+"""`dynapower doctor`: checks a node, and measures how quickly its GPUs obey a limit."""

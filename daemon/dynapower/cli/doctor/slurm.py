@@ -1,0 +1,97 @@
+"""Finds this node's Slurm, and asks it things under a deadline."""
+
+import os
+import re
+import shutil
+import subprocess
+from functools import cached_property
+from pathlib import Path
+
+from dynapower.cli.doctor.slurm_conf import SlurmConf, parse_shown, read_conf
+from dynapower.errors import DynaPowerError
+from dynapower.text import printable
+
+# `slurmd -G` may start every GPU. The others only wait for the controller.
+SLURMD_WITHIN_S, ASK_WITHIN_S = 20.0, 10.0
+SBIN = ("/usr/local/sbin", "/usr/sbin")
+# Where packages put it, and then where slurmd keeps a configless node's copy.
+USUAL_CONFS = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf")
+
+
+class Slurm:
+    def __init__(self) -> None:
+        # Why `conf` is None, where that is not simply for want of Slurm.
+        self.problem = ""
+
+    @cached_property
+    def conf(self) -> SlurmConf | None:
+        given = os.environ.get("SLURM_CONF")
+        path = given or next(filter(os.path.exists, USUAL_CONFS), None)
+        try:
+            if path:
+                return read_conf(Path(path).absolute())
+            # A Slurm that was built from source has its own idea of the place.
+            if shutil.which("scontrol"):
+                return parse_shown(_output(["scontrol", "show", "config"], ASK_WITHIN_S))
+        except DynaPowerError as error:
+            self.problem = str(error)
+        return None
+
+    @cached_property
+    def gres_report(self) -> str:
+        """What `slurmd -G` prints, errors and all."""
+        slurmd = shutil.which("slurmd", path=":".join([os.environ.get("PATH", os.defpath), *SBIN]))
+        if slurmd is None:
+            raise DynaPowerError("slurmd is not on the PATH")
+        return self._ask([slurmd, "-G", *(["-N", _node()] if _node() else [])], SLURMD_WITHIN_S)
+
+    def takes_only_last(self, key: str) -> bool:
+        """Newer versions run every Prolog and Epilog that is listed. Older ones complain."""
+        try:
+            return bool(re.search(rf"\b{key}\b.* specified more than once", self.gres_report, re.I))
+        except DynaPowerError:
+            return False
+
+    def jobs_here(self) -> list[str]:
+        """Raises where there is a Slurm that cannot say."""
+        if self.conf is None:
+            if self.problem:
+                raise DynaPowerError(self.problem)
+            return []
+        where = f"--nodelist={_node() or 'localhost'}"
+        listed = self._ask(["squeue", "--all", "--noheader", "--format=%A", where], ASK_WITHIN_S)
+        return [line for line in map(str.strip, listed.splitlines()) if line.isdigit()]
+
+    def _ask(self, command: list[str], within_s: float) -> str:
+        conf = self.conf
+        is_known = conf is not None and os.path.exists(conf.path)  # noqa: PTH110
+        return _output(command, within_s, str(conf.path) if conf and is_known else "")
+
+
+def _node() -> str:
+    return os.environ.get("SLURMD_NODENAME", "")
+
+
+def _output(command: list[str], within_s: float, conf: str = "") -> str:
+    shown = f"`{Path(command[0]).name} {command[1]}`" if command[1] == "-G" else f"`{command[0]}`"
+    # The caller's own SQUEUE_USERS and the like would hide jobs.
+    environ = {key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")}
+    try:
+        done = subprocess.run(
+            command,
+            env=environ | ({"SLURM_CONF": conf} if conf else {}),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=within_s,
+            text=True,
+            errors="replace",
+        )
+    except subprocess.TimeoutExpired as error:
+        raise DynaPowerError(f"{shown} has not answered within {within_s:g} s") from error
+    except OSError as error:
+        raise DynaPowerError(f"cannot run {shown}: {error.strerror}") from error
+    if done.returncode:
+        last_line = printable(done.stdout.strip().rpartition("\n")[2])
+        raise DynaPowerError(f"{shown} failed ({last_line or f'status {done.returncode}'})")
+    return done.stdout
