@@ -92,7 +92,7 @@ def heavy_load(uuid: str) -> Errand:
 
 
 def light_load(uuid: str, cupti: str, variables: Mapping[str, str]) -> Errand:
-    """Runs tiny kernels, for the probe to see. It answers with the libcupti that it has by then."""
+    """Runs tiny kernels, for the probe to see. It answers with each libcupti that it loaded."""
     return Errand("light", uuid, cupti, variables={**variables, "CUDA_VISIBLE_DEVICES": uuid})
 
 

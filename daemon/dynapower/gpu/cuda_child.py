@@ -106,7 +106,7 @@ def _started(gpu_uuid: str) -> Cuda:
     cuda.launch(1, 1)
     cuda.wait()
     mapped = os.fsdecode(Path("/proc/self/maps").read_bytes())
-    _answer(cupti=next(iter(re.findall(r" (/.*/libcupti[^/\n]*)$", mapped, re.MULTILINE)), None))
+    _answer(cuptis=sorted(set(re.findall(r" (/.*/libcupti[^/\n]*)$", mapped, re.MULTILINE))))
     return cuda
 
 

@@ -194,7 +194,7 @@ def test_the_daemons_folders_are_searched_past_a_broken_libcupti(
     monkeypatch.setattr(Survey, "cupti_folders", [str(standins)])
     report = at_home("cupti")
     assert f"{bare}/libcupti.so.13 does not load" in report.of("cupti", "warning")
-    assert f"gets {standins}/libcupti.so.13" in report.of("cupti", "ok")
+    assert f"first offered {standins}/libcupti.so.13" in report.of("cupti", "ok")
 
 
 def test_the_reason_why_the_probe_stands_down_is_given(at_home, rig):

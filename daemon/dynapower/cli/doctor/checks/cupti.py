@@ -43,7 +43,7 @@ def check(survey: Survey) -> Iterator[Finding]:
             yield warning(f"{path} does not load: {error}.", cure)
             continue
         survey.cupti = path
-        found = ok(f"A job that brings no libcupti gets {path}, for {driver}.")
+        found = ok(f"A job that brings no libcupti is first offered {path}, for {driver}.")
         yield from or_else(barrier("libcupti", Path(path), "r"), found)
         return
     if cached := _known_to_ldconfig(names):

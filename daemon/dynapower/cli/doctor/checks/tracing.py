@@ -94,6 +94,8 @@ def _watch(
             if message.gpu_uuid != gpu.info.uuid:
                 why = f"Kernels on {gpu.info.uuid} were reported as those of {message.gpu_uuid}."
                 return fault(why, f"Report this, with your driver's version. {_OR_OFF}")
-            return ok(f"Kernels ran on {name}, and came under its UUID through {answer['cupti']}.")
+            # One that the probe tried and turned down stays loaded.
+            cupti = "one of " * (len(answer["cuptis"]) > 1) + ", ".join(answer["cuptis"])
+            return ok(f"Kernels ran on {name}, and came under its UUID through {cupti}.")
     why = f"Kernels ran on {name}, and the probe said nothing within {BATCH_WITHIN_S:g} s."
     return fault(why, f"{_OTHER} {_OR_OFF}")
