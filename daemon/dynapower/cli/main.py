@@ -6,13 +6,16 @@ from typing import Annotated
 import typer
 
 from dynapower import __version__
-from dynapower.cli import daemon, demo, models, policy, run, simulate, status
+from dynapower.cli import daemon, demo, history, models, pause, policy, run, simulate, status
 from dynapower.cli.console import launch, new_app
 from dynapower.cli.doctor.command import doctor
 
 app = new_app("GPU power limits that follow a job's kernels, within the slowdown that it allows.")
 app.command()(daemon.daemon)
 app.command()(status.status)
+app.command()(history.history)
+app.command()(pause.pause)
+app.command()(pause.resume)
 app.command()(doctor)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.add_typer(policy.app, name="policy")

@@ -1,6 +1,7 @@
 """Who decides a GPU's limit: the job's controller, unless something else overrules it."""
 
 from dynapower.control.decision import Cause, Controller, Decision, Observation
+from dynapower.control.governor import Conditions
 from dynapower.control.thermal import ThermalGuard
 from dynapower.gpu.interface import GpuInfo, Reading
 from dynapower.node.steering import Bounds, Terms
@@ -19,9 +20,9 @@ _FULL_POWER: dict[Hold, tuple[Cause, str]] = {
 class Ceilings:
     """One for each GPU: its thermal model outlives a job."""
 
-    def __init__(self, info: GpuInfo, settle_s: float) -> None:
+    def __init__(self, info: GpuInfo) -> None:
         self._guard = ThermalGuard(info.min_limit_w or 0.0, info.max_limit_w or 0.0)
-        self._patience_s = settle_s + ENFORCED_AFTER_S
+        self.settle_s = Conditions.settle_s
         # The model is fitted from the first job that has a maximum, to cost other sites nothing.
         self._is_guarded = False
         self._enforced_w: float | None = None
@@ -39,7 +40,7 @@ class Ceilings:
             self._lower_since_s = self._enforced_w = None
         elif self._lower_since_s is None:
             self._lower_since_s = now_s
-        elif now_s - self._lower_since_s > self._patience_s:
+        elif now_s - self._lower_since_s > self.settle_s + ENFORCED_AFTER_S:
             self._enforced_w = enforced_w
 
     def decide(

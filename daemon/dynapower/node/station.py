@@ -44,10 +44,9 @@ class Station:
     """Only `status` and `tenancies` are for other threads than the GPU's own."""
 
     def __init__(self, gpu: Gpu, records: Records, clock: Clock) -> None:
-        self._gpu, self._store, self._clock = gpu, records.store, clock
+        self._gpu, self._records, self._clock = gpu, records, clock
         self._controls = Controls(gpu, records.journal)
-        self._settle_s = records.settle_s(gpu.info.name)
-        self._ceilings = Ceilings(gpu.info, self._settle_s)
+        self._ceilings = Ceilings(gpu.info)
         self.tenancies: tuple[Tenancy, ...] = ()
         self.status = GpuStatus(gpu.info, Reading(), _IDLE, is_changed=self._controls.has_changes)
         self._read_s = self._learned_s = clock.now()
@@ -95,7 +94,9 @@ class Station:
         self._learned_s = self._clock.now()
         if tenancy.controller and not tenancy.stood_down:
             try:
-                self._store.learn(self.info.name, tenancy.controller.lessons(), tenancy.terms.uid)
+                self._records.store.learn(
+                    self.info.name, tenancy.controller.lessons(), tenancy.terms.uid
+                )
             except Exception as error:
                 _log(f"job {tenancy.terms.job_id} taught nothing", error)
 
@@ -216,8 +217,9 @@ class Station:
         if bounds is None:
             tenancy.stand_down("observed", "Left as found: this GPU's limit cannot be changed.")
             return None
-        library = self._store.library(self.info.name, terms.uid)
-        past = Past(library, self._settle_s, earlier.ledgers, earlier.phase)
+        library = self._records.store.library(self.info.name, terms.uid)
+        settle_s = self._ceilings.settle_s = self._records.settle_s(self.info.name)
+        past = Past(library, settle_s, earlier.ledgers, earlier.phase)
         tenancy.controller = controller_for(terms, self.info, bounds, past, self._clock.now())
         tenancy.bounds = bounds
         return bounds.found_w

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from dynapower.control.governor import Conditions
+from dynapower.records import timings
 from dynapower.records.jobs import JOBS_FILE, JobBook
 from dynapower.records.journal import JOURNAL_FILE, Journal
 from dynapower.records.state_dir import holding, serving_from
@@ -40,4 +41,6 @@ class Records:
         return holding(self._folder) if self._folder else nullcontext()
 
     def settle_s(self, gpu_name: str) -> float:
-        return Conditions.settle_s
+        """The longest that a limit is expected to take to take hold."""
+        measured_s = timings.settle_s(self._folder, gpu_name) if self._folder else None
+        return measured_s or Conditions.settle_s

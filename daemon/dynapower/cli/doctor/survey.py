@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from dynapower.cli.client import Client
 from dynapower.cli.doctor.slurm import Slurm
+from dynapower.cupti import cupti_folders
 from dynapower.defaults import SOCKET
 from dynapower.errors import DynaPowerError
 from dynapower.gpu.interface import Gpu, GpuError
@@ -100,7 +101,7 @@ class Survey:
     @property
     def cupti_folders(self) -> list[str]:
         """Those that the daemon passes to jobs in DYNAPOWER_CUPTI_PATH."""
-        return [each for each in os.environ.get("DYNAPOWER_CUPTI_PATH", "").split(":") if each]
+        return list(map(str, cupti_folders(self.daemon.cupti_dir if self.daemon else None)))
 
     @property
     def wants_probe(self) -> bool:

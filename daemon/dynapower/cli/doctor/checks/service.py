@@ -6,13 +6,13 @@ from pathlib import Path
 
 from dynapower.cli.doctor.finding import Finding, fault, ok, warning
 from dynapower.cli.doctor.survey import Survey
-from dynapower.defaults import CONFIG
+from dynapower.defaults import CONFIG, DISABLED
 
 _LOG = "`journalctl -u dynapower`"
 
 
 def check(survey: Survey) -> Iterator[Finding]:
-    switch = (survey.config_file or Path(CONFIG)).parent / "disabled"
+    switch = (survey.config_file or Path(CONFIG)).parent / DISABLED
     health, where = survey.health, survey.socket_path
     status = health.get("status") if health else None
     if is_disabled := os.path.lexists(switch):
