@@ -3,7 +3,17 @@ import subprocess
 import pytest
 
 from tests.support.curves import SHAPES, as_csv
-from tests.support.site import clean_environment
+from tests.support.site import STEADY, clean_environment
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def capped(site, rig):
+    """A running daemon, with job 1 holding GPU 1 at 300 W."""
+    site.configure(policies=STEADY)
+    site.start().hook("prolog", policy="steady", gpus="1")
+    wait_for(lambda: rig.limits_w == [600, 300, 600, 600])
+    return site
 
 
 @pytest.fixture

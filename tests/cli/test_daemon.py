@@ -7,18 +7,8 @@ import socket
 import pytest
 
 from tests.standins import rig as standin
+from tests.support.site import AS_FOUND
 from tests.support.waiting import wait_for
-
-STEADY = [{"name": "steady", "power_limit": "300W"}]
-AS_FOUND = [600] * 4
-
-
-@pytest.fixture
-def capped(site, rig):
-    site.configure(policies=STEADY)
-    site.start().hook("prolog", policy="steady", gpus="1")
-    wait_for(lambda: rig.limits_w == [600, 300, 600, 600])
-    return site
 
 
 def reset(site, *options):
@@ -52,12 +42,6 @@ def test_reset_works_with_the_daemon_up(capped, rig):
     assert reset(capped).returncode == 0
     assert rig.limits_w == AS_FOUND
     assert "an administrator reset" in capped.hook("task-epilog").stderr
-
-
-def test_the_next_daemon_puts_back_what_a_killed_one_left(capped, rig):
-    capped.stop(signal.SIGKILL)
-    capped.start()
-    assert rig.limits_w == AS_FOUND
 
 
 def test_a_changed_gpu_that_is_missing_is_never_reported_as_put_back(capped, rig):

@@ -12,6 +12,8 @@ import yaml
 from tests.support.waiting import wait_for
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
+STEADY = [{"name": "steady", "power_limit": "300W"}]
+AS_FOUND = [600] * 4
 
 
 def clean_environment():
@@ -29,7 +31,7 @@ class Site:
         self.api = httpx.Client(
             transport=httpx.HTTPTransport(uds=str(self.socket)), base_url="http://node", timeout=20
         )
-        self.daemon = None
+        self.daemon, self._programs = None, []
         self.configure()
 
     def configure(self, site=None, policies=(), **daemon):
@@ -52,6 +54,9 @@ class Site:
 
     def close(self):
         self.api.close()
+        for program in self._programs:
+            program.kill()
+            program.wait()
         if self.daemon:
             self.stop(signal.SIGKILL)
             print(self.log.read_text())
@@ -59,6 +64,12 @@ class Site:
     def run(self, *command, **variables):
         environ = self.environment | variables
         return subprocess.run(command, env=environ, capture_output=True, text=True, timeout=180)
+
+    def spawn(self, *command, **variables):
+        """It is ended with the site."""
+        environ = self.environment | variables
+        self._programs.append(subprocess.Popen(command, env=environ, stdout=subprocess.DEVNULL))
+        return self._programs[-1]
 
     def hook(self, name, job_id=1, policy=None, gpus="0", **variables):
         slurm = {"SLURM_JOB_ID": str(job_id), "SLURM_JOB_UID": str(os.getuid())}
@@ -69,6 +80,10 @@ class Site:
         done = self.run("dynapower-hook", name, **slurm | variables)
         assert done.returncode == 0
         return done
+
+    def task_variables(self, job_id=1, **variables):
+        lines = self.hook("task-prolog", job_id, **variables).stdout.splitlines()
+        return dict(line[7:].split("=", 1) for line in lines if line.startswith("export "))
 
     def get(self, route):
         return self.api.get(route).raise_for_status().json()

@@ -103,7 +103,8 @@ class Account:
         saved_j = sum(part.saved_j for part in parts)
         unmanaged_j = max(self.energy_j + saved_j, 0.05 * self.energy_j)
         worst = max(parts, key=lambda part: part.lost_s)
-        unmanaged_s = max(self.elapsed_s - worst.lost_s, 0.05 * self.elapsed_s)
+        active_s = max(self.elapsed_s - self.held_s.get("suspended", 0.0), ESTIMATE_AFTER_S)
+        unmanaged_s = max(active_s - worst.lost_s, 0.05 * active_s)
         return Estimated(
             saved_j / unmanaged_j,
             math.hypot(*(part.saved_margin_j for part in parts)) / unmanaged_j,

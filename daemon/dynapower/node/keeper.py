@@ -51,6 +51,7 @@ class Keeper:
             self._asking = self._asker.submit(lambda: self._ask_after(doubted))
         if self._is_due("save", SAVE_EVERY_S):
             node.logbook.write(node.accounts())
+            node.records.retry()
         if self._is_due("forget", FORGET_EVERY_S):
             with suppress(RecordsError):
                 node.records.jobs.forget(node.clock.now() - node.config.daemon.retention)

@@ -92,6 +92,12 @@ class Database:
                 yield connection
             self.problem = None
 
+    def retry(self) -> None:
+        """Finds out whether a problem has passed, by a write that changes nothing."""
+        if self.problem:
+            with suppress(RecordsError), self.writing() as connection:
+                connection.execute(f"PRAGMA user_version = {self.VERSION}")
+
     def _open(self) -> sqlite3.Connection:
         if self._is_closed:
             raise RecordsError(f"{self._where} is closed")

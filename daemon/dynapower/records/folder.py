@@ -37,6 +37,10 @@ class Records:
     def problems(self) -> list[str]:
         return [each.problem for each in (self.journal, self.jobs, self.store) if each.problem]
 
+    def retry(self) -> None:
+        for each in (self.journal, self.jobs, self.store):
+            each.retry()
+
     def right_to_change(self) -> AbstractContextManager[None]:
         return holding(self._folder) if self._folder else nullcontext()
 
