@@ -1,11 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+SOURCES := pyproject.toml constraints.txt hatch_build.py $(wildcard daemon/probe/*)
 # The measured curves and timelines. docs/benchmarks.md says where they come from.
 DYNAPOWER_DATA ?= $(abspath ../shared/data)
 export DYNAPOWER_DATA
+# The checks on a real GPU, which docs/hardware.md describes. cupti-python is proprietary, so they
+# have an environment of their own.
+GPU_VENV ?= .venv-gpu
+GPU_KIT ?= gpu-kit
+GPU_EXTRAS ?= test,test-gpu,cupti
+export GPU_KIT
+GPU_PIP := $(GPU_VENV)/bin/pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-gpu lint bench bench-cost clean
+.PHONY: demo test test-gpu gpu-kit lint clean
+.PHONY: bench bench-cost bench-daemon bench-thermal bench-week bench-python
 
 demo: $(VENV)/.product
 	@$(BIN)/dynapower demo
@@ -13,8 +22,15 @@ demo: $(VENV)/.product
 test: $(VENV)/.tools
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
 
-test-gpu: $(VENV)/.tools
-	$(BIN)/python -m pytest tests/gpu
+test-gpu: $(GPU_VENV)/$(if $(wildcard $(GPU_KIT)/extras),.from-kit,.from-index)
+	$(GPU_VENV)/bin/python -m pytest tests/gpu $(PYTEST_FLAGS)
+
+# Everything that test-gpu needs on a node with no network. `extras` is written last.
+gpu-kit: $(GPU_VENV)/.from-index
+	rm -rf $(GPU_KIT)/extras $(GPU_KIT)/wheels $(GPU_KIT)/bin
+	$(GPU_PIP) wheel -c constraints.txt --wheel-dir $(GPU_KIT)/wheels '.[$(GPU_EXTRAS)]'
+	$(GPU_VENV)/bin/python -m tests.gpu.build $(GPU_KIT)/bin
+	echo '$(GPU_EXTRAS)' > $(GPU_KIT)/extras
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -29,19 +45,37 @@ bench: $(VENV)/.tools
 bench-cost: $(VENV)/.tools
 	$(BIN)/python -m tests.benchmarks.cost
 
-clean:
-	rm -rf $(VENV) daemon/dynapower/*.so
+bench-daemon bench-thermal bench-week: bench-%: $(VENV)/.tools
+	$(BIN)/python -m tests.benchmarks.$* $(BENCH_FLAGS)
 
-$(BIN)/pip:
+bench-python: $(GPU_VENV)/.from-index
+	$(GPU_VENV)/bin/python -m tests.benchmarks.python_tracing
+
+clean:
+	rm -rf $(VENV) $(GPU_VENV) daemon/dynapower/*.so
+
+$(BIN)/pip $(GPU_VENV)/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "DynaPower needs Python 3.11 or later. Try: make PYTHON=python3.11" >&2; exit 1; }
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(@:/bin/pip=)
 
 # Installing compiles the probe.
-$(VENV)/.product: pyproject.toml constraints.txt hatch_build.py $(wildcard daemon/probe/*) | $(BIN)/pip
+$(VENV)/.product: $(SOURCES) | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e .
 	@touch $@
 
 $(VENV)/.tools: $(VENV)/.product
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[test,lint,plots]'
+	@touch $@
+
+$(GPU_VENV)/.from-index: $(SOURCES) | $(GPU_VENV)/bin/pip
+	@rm -f $(GPU_VENV)/.from-kit
+	$(GPU_PIP) install -c constraints.txt -e '.[$(GPU_EXTRAS)]'
+	@touch $@
+
+# No setting of pip's may add a source. The version stays the same from kit to kit, hence the force.
+$(GPU_VENV)/.from-kit: $(GPU_KIT)/extras | $(GPU_VENV)/bin/pip
+	@rm -f $(GPU_VENV)/.from-index
+	PIP_CONFIG_FILE=/dev/null $(GPU_PIP) --isolated install --no-index --force-reinstall \
+		--find-links $(GPU_KIT)/wheels "dynapower[$$(cat $<)]"
 	@touch $@
