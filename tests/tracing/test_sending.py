@@ -6,8 +6,10 @@ import uuid
 
 import pytest
 
+from dynapower.kernels import wire
 from dynapower.kernels.mix import Kernel, total_usage
 from dynapower.kernels.wire import MOST_NAMES, MOST_ROWS
+from dynapower.tracing import layout
 from dynapower.tracing.channel import Channel, wire_name
 from dynapower.tracing.job import COST_PER_LAUNCH_S
 from dynapower.tracing.tally import Row
@@ -20,6 +22,11 @@ GPU = uuid.uuid4().bytes
 
 def rows(names):
     return [Row(name, 1, 1, 1, 1000, 1000, 2000) for name in names]
+
+
+def test_its_limits_are_the_daemons():
+    limits = ("VERSION", "MOST_BYTES", "MOST_ROWS", "MOST_NAMES", "MOST_NAME_BYTES")
+    assert [getattr(layout, name) for name in limits] == [getattr(wire, name) for name in limits]
 
 
 def test_every_kernel_is_sent_once_for_the_gpu_that_ran_it(run, desk, rig):

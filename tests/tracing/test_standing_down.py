@@ -6,7 +6,7 @@ import pytest
 
 from dynapower.defaults import PROBE
 from dynapower.kernels.wire import REASONS
-from dynapower.tracing.activity import NO_CUPTI, REFUSED
+from dynapower.tracing.layout import Reason
 
 TWICE = """
 trace = dynapower.trace()
@@ -30,8 +30,8 @@ def reason_given(run, before="", **variables):
 @pytest.mark.parametrize(
     ("before", "why", "reported"),
     [
-        ("sys.modules['cupti.cupti'] = None", "`cupti` extra", REASONS[NO_CUPTI]),
-        ("state.is_broken = True", "NOT_INITIALIZED", REASONS[REFUSED]),
+        ("sys.modules['cupti.cupti'] = None", "`cupti` extra", REASONS[Reason.NO_CUPTI]),
+        ("state.is_broken = True", "NOT_INITIALIZED", REASONS[Reason.REFUSED]),
         ("state.has_profiler = True", "profiler", "profiler"),
         (TORCH_PROFILER, "profiler", "profiler"),
         ("os.environ['CUDA_INJECTION64_PATH'] = '/opt/tool.so'", "another tool", "profiler"),
@@ -49,6 +49,14 @@ def test_it_keeps_out_of_mps(run, desk, folder):
     (folder / "control").touch()
     assert "MPS" in reason_given(run, CUDA_MPS_PIPE_DIRECTORY=str(folder))
     assert desk.stand_downs
+
+
+def test_it_keeps_off_the_release_that_crashes_in_a_flush(run, desk, rig):
+    rig.node.cupti_version = 130000
+    assert "can crash" in reason_given(run, "ctypes.CDLL('libcupti.so.13')")
+    assert desk.stand_downs
+    rig.node.cupti_version = 130001
+    assert run("ctypes.CDLL('libcupti.so.13'); assert dynapower.trace().is_tracing") == []
 
 
 def test_it_loads_no_second_cupti_beside_an_older_one(run, desk, standins, folder):

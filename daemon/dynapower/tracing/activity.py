@@ -10,11 +10,10 @@ from typing import Any
 
 from dynapower.defaults import PROBE
 from dynapower.errors import DynaPowerError
-from dynapower.kernels.wire import OTHER_TOOL, REASONS
 from dynapower.tracing.driver import loaded, uuid_of
+from dynapower.tracing.layout import Reason
 from dynapower.tracing.tally import Tally
 
-NO_CUPTI, UNKNOWN_CUPTI, REFUSED = 1, 2, 4
 INJECTION = "CUDA_INJECTION64_PATH"
 # CUPTI holds a buffer back while it has an unfinished record, so small ones arrive sooner.
 BUFFER_BYTES = 64 * 1024
@@ -22,10 +21,10 @@ _OLDER_CUPTIS = ("libcupti.so.12", "libcupti.so.11.8")
 
 
 class CannotTrace(DynaPowerError):
-    """`reason` is its number in the wire format."""
+    """`reason` is for the daemon, and `why` for the job's owner."""
 
-    def __init__(self, reason: int, why: str = "") -> None:
-        super().__init__(why or REASONS[reason])
+    def __init__(self, reason: Reason, why: str) -> None:
+        super().__init__(why)
         self.reason = reason
 
 
@@ -52,13 +51,13 @@ class Activity:
         except ImportError as error:
             cure = "Install DynaPower with its `cupti` extra"
             why = f"cupti-python is not usable ({error}). {cure}"
-            raise CannotTrace(NO_CUPTI, why) from error
+            raise CannotTrace(Reason.NO_CUPTI, why) from error
         try:
             self._switch_on()
         except CannotTrace:
             raise
         except Exception as error:
-            raise CannotTrace(REFUSED, f"{REASONS[REFUSED]}: {error}") from error
+            raise CannotTrace(Reason.REFUSED, f"CUPTI refused to trace: {error}") from error
 
     def flush(self) -> int:
         """Has finished records delivered. Gives the number that CUPTI has dropped."""
@@ -74,11 +73,14 @@ class Activity:
             cupti.unsubscribe(cupti.subscribe(_ignore, None))
         except cupti.cuptiError as error:
             if error.status == cupti.Result.ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED:
-                raise CannotTrace(OTHER_TOOL) from error
+                raise CannotTrace(
+                    Reason.OTHER_TOOL, "a profiler or debugger is using CUPTI"
+                ) from error
             raise
 
     def _switch_on(self) -> None:
         self.check_alone()
+        _check_release()
         # This one runs on the job's threads. With no Python frame, Ctrl-C cannot make it fail.
         lend_buffer = repeat((BUFFER_BYTES, 0)).__next__
         # cupti-python does not promise to keep them alive.
@@ -97,20 +99,28 @@ class Activity:
 def check_torch_profiler() -> None:
     """It may finalise CUPTI as it ends, which would crash a flush: so we stop as it starts."""
     if getattr(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled", False):
-        raise CannotTrace(OTHER_TOOL)
+        raise CannotTrace(Reason.OTHER_TOOL, "PyTorch's profiler is running")
 
 
 def _check_surroundings() -> None:
     check_torch_profiler()
     injected = os.environ.get(INJECTION)
     if injected and not injected.endswith(f"/{PROBE.name}"):
-        raise CannotTrace(OTHER_TOOL, f"{INJECTION} names another tool")
+        raise CannotTrace(Reason.OTHER_TOOL, f"{INJECTION} names another tool")
     if any(map(loaded, _OLDER_CUPTIS)):
         why = "the program uses a CUPTI older than 13, and cupti-python would load a second one"
-        raise CannotTrace(UNKNOWN_CUPTI, why)
+        raise CannotTrace(Reason.UNKNOWN_CUPTI, why)
     pipes = os.environ.get("CUDA_MPS_PIPE_DIRECTORY") or "/tmp/nvidia-mps"
     if os.access(Path(pipes, "control"), os.F_OK):
-        raise CannotTrace(REFUSED, "it may run under MPS, where tracing can hang a kernel")
+        raise CannotTrace(Reason.MPS, "it may run under MPS, where tracing can hang a kernel")
+
+
+def _check_release() -> None:
+    """cupti-python has no call for the version, but has loaded the library by now."""
+    library, version = loaded("libcupti.so.13"), ctypes.c_uint32()
+    if library and not library.cuptiGetVersion(ctypes.byref(version)) and version.value == 130000:
+        why = "the first release of CUPTI 13.0 can crash in a flush. Install a later one"
+        raise CannotTrace(Reason.FAULTY_CUPTI, why)
 
 
 def _ignore(*_: object) -> None:

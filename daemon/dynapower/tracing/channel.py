@@ -1,26 +1,21 @@
-"""The probe's messages and its socket to the daemon. Nothing here blocks. One thread only."""
+"""The socket to the daemon. Nothing here blocks. One thread only."""
 
 import os
 import socket
-import struct
 from collections.abc import Sequence
 
-from dynapower.kernels import wire
+from dynapower.tracing import layout
 from dynapower.tracing.tally import Row
 
-_HEADER = struct.Struct("=IHH")
-_BATCH = struct.Struct("=16sQQII")
-_ROW = struct.Struct("=IIIIQ")
-_STOOD_DOWN = struct.Struct("=I36s")
 _U32, _U64 = 2**32 - 1, 2**64 - 1
 _HASH_DIGITS = 16
-_NAMES_PER_MESSAGE = (wire.MOST_BYTES - _HEADER.size) // wire.MOST_NAME_BYTES
+_NAMES_PER_MESSAGE = (layout.MOST_BYTES - layout.HEADER.size) // layout.MOST_NAME_BYTES
 
 
 def wire_name(name: str) -> bytes:
     """Cut as daemon/probe/tally.c cuts it, so that a kernel has one identity in the store."""
     text = name.encode(errors="replace")
-    kept = wire.MOST_NAME_BYTES - _HASH_DIGITS - 2
+    kept = layout.MOST_NAME_BYTES - _HASH_DIGITS - 2
     if len(text) <= kept:
         return text
     digest = 0xCBF29CE484222325  # FNV-1a
@@ -40,18 +35,18 @@ class Channel:
 
     def send_batch(self, uuid: bytes, rows: Sequence[Row], lost: int) -> bool:
         names = dict.fromkeys(row.name for row in rows)
-        if len(self._numbers) + len(names.keys() - self._numbers.keys()) > wire.MOST_NAMES:
+        if len(self._numbers) + len(names.keys() - self._numbers.keys()) > layout.MOST_NAMES:
             self.close()  # names are numbered afresh on each connection
         if not (self._connect() and self._send_names([n for n in names if n not in self._numbers])):
             return False
         start_ns = min(row.first_start_ns for row in rows)
         end_ns = max(row.last_end_ns for row in rows)
-        head = _BATCH.pack(uuid, start_ns, end_ns, min(lost, _U32), len(rows))
-        return self._send(wire.BATCH, head + b"".join(map(self._packed, rows)))
+        head = layout.BATCH_HEAD.pack(uuid, start_ns, end_ns, min(lost, _U32), len(rows))
+        return self._send(layout.BATCH, head + b"".join(map(self._packed, rows)))
 
     def send_stood_down(self, job_id: str, reason: int) -> bool:
-        body = _STOOD_DOWN.pack(reason, job_id.encode())
-        return self._connect() and self._send(wire.STOOD_DOWN, body)
+        body = layout.STOOD_DOWN_BODY.pack(reason, job_id.encode())
+        return self._connect() and self._send(layout.STOOD_DOWN, body)
 
     def close(self) -> None:
         if self._socket:
@@ -60,7 +55,7 @@ class Channel:
 
     def _packed(self, row: Row) -> bytes:
         counts = (min(count, _U32) for count in (row.blocks, row.threads, row.launches))
-        return _ROW.pack(self._numbers[row.name], *counts, min(row.busy_ns, _U64))
+        return layout.ROW.pack(self._numbers[row.name], *counts, min(row.busy_ns, _U64))
 
     def _is_ours(self) -> bool:
         """A job may close every descriptor and get our number for a file of its own."""
@@ -92,7 +87,7 @@ class Channel:
     def _send_names(self, names: list[str]) -> bool:
         for first in range(0, len(names), _NAMES_PER_MESSAGE):
             some = names[first : first + _NAMES_PER_MESSAGE]
-            if not self._send(wire.NAMES, b"".join(wire_name(name) + b"\0" for name in some)):
+            if not self._send(layout.NAMES, b"".join(wire_name(name) + b"\0" for name in some)):
                 return False
             for name in some:
                 self._numbers[name] = len(self._numbers)
@@ -101,7 +96,7 @@ class Channel:
     def _send(self, kind: int, body: bytes) -> bool:
         if not self._socket:
             return False
-        header = _HEADER.pack(wire.MAGIC, wire.VERSION, kind)
+        header = layout.HEADER.pack(layout.MAGIC, layout.VERSION, kind)
         try:
             self._socket.send(header + body, socket.MSG_NOSIGNAL)
         except OSError as error:

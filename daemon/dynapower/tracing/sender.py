@@ -4,9 +4,10 @@ import signal
 import threading
 from collections.abc import Callable
 
-from dynapower.tracing.activity import REFUSED, Activity, CannotTrace, check_torch_profiler
+from dynapower.tracing.activity import Activity, CannotTrace, check_torch_profiler
 from dynapower.tracing.channel import Channel
 from dynapower.tracing.driver import uuid_of
+from dynapower.tracing.layout import Reason
 from dynapower.tracing.tally import Tally
 
 SEND_EVERY_S, STOP_WAIT_S = 0.2, 1.0
@@ -47,7 +48,7 @@ class Sender:
         except CannotTrace as error:
             self._stand_down(error)
         except Exception as error:
-            self._stand_down(CannotTrace(REFUSED, f"tracing failed: {error}"))
+            self._stand_down(CannotTrace(Reason.REFUSED, f"tracing failed: {error}"))
         finally:
             self._let_go()
 

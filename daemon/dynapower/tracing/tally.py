@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from dynapower.kernels.wire import MOST_ROWS
+from dynapower.tracing.layout import MOST_ROWS
 
 CONCURRENT_KERNEL = 10
 # CUPTI holds its own lock while it calls us, so we wait for ours no longer than this.
