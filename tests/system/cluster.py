@@ -72,7 +72,8 @@ class Cluster:
             folder.mkdir()
         os.chown(self.jobs, USER.pw_uid, USER.pw_gid)
         host = socket.gethostname().partition(".")[0]
-        conf = _CONF.format(host=host, home=self.home, hooks=self._install_hooks())
+        self.hooks = self._install_hooks()
+        conf = _CONF.format(host=host, home=self.home, hooks=self.hooks)
         (self.home / "slurm.conf").write_text(conf)
         self._declare_gpus(rig)
         self._environment = {
@@ -97,14 +98,25 @@ class Cluster:
         for log in self.home.glob("slurm*.log"):
             print(log.name, log.read_text()[-3000:])
 
-    def as_user(self, *command, **variables):
+    @property
+    def enter(self):
+        """Runs what follows it on the node."""
         spaces = f"/proc/{self._keeper.pid}/ns"
         enter = ["nsenter", f"--pid={spaces}/pid_for_children", f"--net={spaces}/net"]
-        enter += [f"--mount={spaces}/mnt", "env", f"--chdir={self.jobs}"]
+        return [*enter, f"--mount={spaces}/mnt", "env", f"--chdir={self.jobs}"]
+
+    def as_root(self, *command):
+        subprocess.run([*self.enter, *command], env=self._environment, check=True, timeout=120)
+
+    def as_user(self, *command, **variables):
         become = ["setpriv", f"--reuid={USER.pw_uid}", f"--regid={USER.pw_gid}", "--clear-groups"]
         environ = self._job_environment | variables
         return subprocess.run(
-            [*enter, *become, *command], env=environ, capture_output=True, text=True, timeout=120
+            [*self.enter, *become, *command],
+            env=environ,
+            capture_output=True,
+            text=True,
+            timeout=120,
         )
 
     def submit(self, *lines, **variables):

@@ -11,22 +11,10 @@ import pytest
 from tests.standins.rig import IDLE_W, SITE_LIMIT_W, step, sweep_csv
 from tests.support.site import SCRIPTS
 from tests.support.waiting import wait_for
-from tests.system.cluster import USER, Cluster
+from tests.system.cluster import USER
 
 KERNELS = [("dense_gemm", 590, 0.7), ("stream_triad", 520, 0.08)]
 PHASE_S, ROUNDS = 15, 3
-FIXED = [{"name": "steady", "power_limit": "300W"}]
-
-
-@pytest.fixture
-def cluster(site, rig):
-    cluster = Cluster(site, rig)
-    try:
-        site.configure(gpu_order="slurm", policies=FIXED)
-        cluster.wait_until_idle()
-        yield cluster
-    finally:
-        cluster.close()
 
 
 def test_a_jobs_kernels_decide_its_limit(site, rig, cluster):

@@ -8,6 +8,8 @@ from dynapower.defaults import PROBE
 
 INJECTION = "CUDA_INJECTION64_PATH"
 _OURS = (INJECTION, "DYNAPOWER_PROBE_SOCKET", "DYNAPOWER_JOB", "DYNAPOWER_CUPTI_PATH")
+# Slurm sets the first for a job with --gpu-freq, and the second for a step.
+_GPU_FREQ = ("SLURM_GPU_FREQ", "SLURMD_TRES_FREQ")
 
 
 def inherited(environ: Mapping[str, str]) -> list[str]:
@@ -26,7 +28,7 @@ def start_task(
         "application": (environ.get("DYNAPOWER_APPLICATION") or application)[:256],
         "may_trace": not (is_taken or is_declined),
         "has_other_tool": is_taken,
-        "sets_clocks": bool(environ.get("SLURM_GPU_FREQ")),
+        "sets_clocks": any(environ.get(name) for name in _GPU_FREQ),
     }
     answer = client.call("POST", f"/v1/jobs/{job_id}/tasks", task)
     wanted = {name: value for name, value in answer["environment"].items() if name in _OURS}
