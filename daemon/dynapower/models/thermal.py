@@ -6,6 +6,7 @@ which says nothing of the constants, leaves them alone. A cooling failure is a s
 step in power explains. Power is a share of the GPU's highest limit, so one prior suits every size.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -29,12 +30,14 @@ HOTSPOT_CORRELATION = 0.7
 LEAST_RISE_K, MOST_RISE_K = 5.0, 60.0
 # The constants are about as uncertain as the prior after this long without a step in power.
 MEMORY_S = 20_000.0
+# How fast either node may be warming when first seen, in K/s, even with no load.
+FIRST_RATE_SD = 0.3
 # Readings are whole degrees.
 READING_VARIANCE = 0.12
 # How the sink's rate wanders, in K/s over a second: always, and for each K of lasting error.
-CALM_DRIFT, ALARMED_DRIFT = 0.01, 0.3
-# A lasting error up to this is put down to rounding.
-ROUNDING_K = 0.25
+CALM_DRIFT, ALARMED_DRIFT = 0.025, 0.3
+# The newest reading's share in the lasting error, and how much of that is put down to rounding.
+ERROR_WEIGHT, ROUNDING_K = 0.4, 0.25
 # A reading this far from the forecast is a glitch, unless the next agrees with it.
 GLITCH_K, GLITCH_SDS = 6.0, 5.0
 
@@ -49,7 +52,12 @@ class ThermalModel:
         self.temperature_c, self.power = temperature_c, power
         self._hotspot_rate = self._sink_rate = self._lasting_error_k = 0.0
         self._was_glitch = False
-        sds = (READING_VARIANCE**0.5, 0.3 + 3 * power, 0.3, *PRIOR_SD)
+        sds = (
+            READING_VARIANCE**0.5,
+            FIRST_RATE_SD + power * PRIOR.hotspot_gain / 2,
+            FIRST_RATE_SD,
+            *PRIOR_SD,
+        )
         rows = [[sd * sd if i == j else 0.0 for j in range(len(sds))] for i, sd in enumerate(sds)]
         rows[3][4] = rows[4][3] = HOTSPOT_CORRELATION * sds[3] * sds[4]
         # Of the temperature, the hotspot's rate, the sink's rate, and then the constants.
@@ -69,6 +77,23 @@ class ThermalModel:
         """How much warmer a step of full power leaves the hotspot after `seconds`."""
         hotspot_gain, hotspot_fade, sink_gain, sink_fade = self.constants
         return hotspot_gain * _span(hotspot_fade, seconds) + sink_gain * _span(sink_fade, seconds)
+
+    def doubt_k(self, seconds: float, power: float) -> float:
+        """Roughly the forecast's standard deviation. Only a step up adds to it."""
+        gain, fade, _, sink_fade = self.constants
+        fast, slow = _span(fade, seconds), _span(sink_fade, seconds)
+        by_gain = max(0.0, power - self.power) * fast
+        by_fade = -by_gain * gain * fast / 2
+        t, u, v, w, x, _, _ = [
+            t + u * fast + v * slow + w * by_gain + x * by_fade
+            for t, u, v, w, x, _, _ in self._covariance
+        ]
+        return math.sqrt(max(0.0, t + u * fast + v * slow + w * by_gain + x * by_fade))
+
+    @property
+    def lag_k(self) -> float:
+        """How much hotter than forecast the last few readings were, beyond their rounding."""
+        return max(0.0, self._lasting_error_k - ROUNDING_K)
 
     def advance(self, seconds: float, power: float, power_variance: float) -> None:
         """Moves on by about a second, in which the mean power was `power`."""
@@ -117,7 +142,7 @@ class ThermalModel:
             return
         self._was_glitch = False
         surprise_k = error_k * (READING_VARIANCE / variance) ** 0.5
-        self._lasting_error_k += 0.4 * (surprise_k - self._lasting_error_k)
+        self._lasting_error_k += ERROR_WEIGHT * (surprise_k - self._lasting_error_k)
         weight = error_k / variance
         self.temperature_c += first[0] * weight
         self._hotspot_rate += first[1] * weight

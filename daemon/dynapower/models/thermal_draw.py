@@ -28,17 +28,16 @@ class Draw:
         self._limit: float | None = None
         # When the limit changed, and from what to what.
         self._changes: deque[tuple[float, float, float]] = deque(maxlen=16)
-        self._peak = self._earlier_peak = 0.0
+        # The highest level, and whether the limit held it down.
+        self._peak = self._earlier_peak = (0.0, False)
         self._peak_since_s = -math.inf
         self._freed_to, self._freed_s = 0.0, -math.inf
 
-    @property
-    def peak(self) -> float:
-        return max(self._peak, self._earlier_peak)
-
     def likely(self, now_s: float) -> float:
         """The most that the work may draw in the next seconds, going by what it has done."""
-        peak = self.peak if self.peak > DISTINCT * self.level else self.level
+        peak, _ = max(self._peak, self._earlier_peak)
+        if peak <= DISTINCT * self.level:
+            peak = self.level
         return max(peak, self._freed_to) if now_s - self._freed_s < LONGEST_DELAY_S else peak
 
     def limited(self, now_s: float, limit: float) -> None:
@@ -46,12 +45,13 @@ class Draw:
         if before is None:
             return
         self._changes.append((now_s, before, limit))
-        if limit > before and self.level > CAPPED * before:
+        _, may_want_more = max(self._peak, self._earlier_peak)
+        if limit > before and self.level > CAPPED * before and may_want_more:
             self._freed_to, self._freed_s = limit, now_s
 
     def add(self, now_s: float, mean: float, latest: float) -> None:
         """Takes the mean and the last of about a second's readings."""
-        self._follow_limit(now_s)
+        self.follow_limit(now_s)
         # The last suits a sensor that averages over a second, and the mean one that does not.
         reading = (mean + latest) / 2
         noise = (POWER_NOISE * max(self.level, reading, 0.1)) ** 2
@@ -67,11 +67,13 @@ class Draw:
             self.variance = self._level_variance + (gain * (latest - mean)) ** 2 / 2
         if now_s - self._peak_since_s > PEAK_MEMORY_S:
             is_recent = now_s - self._peak_since_s < 2 * PEAK_MEMORY_S
-            self._earlier_peak = self._peak if is_recent else 0.0
-            self._peak, self._peak_since_s = 0.0, now_s
-        self._peak = max(self._peak, self.level)
+            self._earlier_peak = self._peak if is_recent else (0.0, False)
+            self._peak, self._peak_since_s = (0.0, False), now_s
+        if self.level > self._peak[0]:
+            self._peak = (self.level, self.level > CAPPED * (self._limit or 1.0))
 
-    def _follow_limit(self, now_s: float) -> None:
+    def follow_limit(self, now_s: float) -> None:
+        """Work that its limit holds down moves with it, sooner than noisy readings can show."""
         changes = self._changes
         while changes and now_s - changes[0][0] >= LIKELY_DELAY_S:
             _, before, after = changes.popleft()

@@ -8,9 +8,9 @@ from dynapower.sim.heat import IDLE_SHARE, Cooling, Failure, HeatedGpu
 
 RANGES_W = ((60, 70), (100, 250), (100, 300), (100, 400), (150, 450), (200, 700), (200, 1000))
 WORKLOADS = ("steady", "bursty", "governed")
-FAULTS = ("jump", "ramp", "inlet", "hot start", "none")
-# The guard has watched the GPU idle; is born as the job starts; is born while the job runs.
-BIRTHS = ("idle", "start", "running")
+# Until the fault, the work would settle 2 to 20 K below the maximum. In these, 2 to 15 K above.
+TOO_HOT = ("hot job", "hot job, jump")
+FAULTS = ("none", "jump", "ramp", "inlet", *TOO_HOT)
 JOB_S = 720.0
 
 
@@ -32,27 +32,31 @@ class Case:
     work: tuple[Stretch, ...]
     job_from_s: float
     settled_w: float
+    # When the guard first sees the GPU.
+    born_s: float = 0.0
     is_instantaneous: bool = False
     # Whether NVML drops the fraction of a degree, or rounds it.
     truncates: bool = False
     # The share of readings that are missing.
     missing: float = 0.0
+    reads_power: bool = True
 
 
 def draw_case(seed: int, workload: str, fault: str) -> Case:
-    """With sound cooling, the work would settle 2 to 20 K below the maximum.
-
-    A hot start is the exception: there it would settle 2 to 15 K above, with no failure.
-    """
     name = f"{seed}/{workload}/{fault}"
     draw = random.Random(f"heat/{name}")
     cooling = _cooling(draw)
     demand_w = cooling.highest_w * draw.uniform(0.7, 1.15)
     full_w = min(demand_w, cooling.highest_w)
-    headroom_k = -draw.uniform(2, 15) if fault == "hot start" else draw.uniform(2, 20)
-    max_c = round(HeatedGpu(cooling, Failure(), full_w).hotspot_c + headroom_k)
-    birth = draw.choice(BIRTHS[:2] if fault == "hot start" else BIRTHS)
-    job_from_s = 30.0 if birth == "idle" else 0.0
+    headroom_k = -draw.uniform(2, 15) if fault in TOO_HOT else draw.uniform(2, 20)
+    max_c = round(_settled_c(cooling, full_w) + headroom_k)
+    # The job follows a long idle spell, or one that ran as hot as it could, or is under way.
+    settled_w, job_from_s = IDLE_SHARE * cooling.highest_w, 30.0
+    past = draw.choice(("idle", "job") if fault in TOO_HOT else ("idle", "job", "under way"))
+    if past != "idle":
+        settled_w, job_from_s = full_w, round(draw.uniform(3, 30)) if past == "job" else 0.0
+        while _settled_c(cooling, settled_w) > max_c - 1:
+            settled_w *= 0.99
     return Case(
         name,
         cooling,
@@ -60,11 +64,16 @@ def draw_case(seed: int, workload: str, fault: str) -> Case:
         max_c,
         _work(draw, workload, cooling, demand_w, job_from_s),
         job_from_s,
-        settled_w=full_w if birth == "running" else IDLE_SHARE * cooling.highest_w,
+        settled_w,
+        born_s=draw.choice((0.0, job_from_s)),
         is_instantaneous=draw.random() < 0.25,
         truncates=draw.random() < 0.5,
         missing=draw.choice((0.0, 0.0, 0.03)),
     )
+
+
+def _settled_c(cooling: Cooling, power_w: float) -> float:
+    return HeatedGpu(cooling, Failure(), power_w).hotspot_c
 
 
 def _cooling(draw: random.Random) -> Cooling:
@@ -96,7 +105,7 @@ def _failure(draw: random.Random, fault: str) -> Failure:
     start_s = draw.uniform(60, 240)
     end_s = start_s + draw.uniform(150, 260)
     factor = _log_uniform(draw, 1.5, 4)
-    if fault == "jump":
+    if fault.endswith("jump"):
         return Failure(start_s, end_s, 0.0, factor)
     if fault == "ramp":
         return Failure(start_s, end_s, draw.uniform(10, 120), factor)

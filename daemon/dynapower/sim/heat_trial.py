@@ -86,7 +86,8 @@ class _Sensors:
             earlier_w = case.settled_w * max(0, _STEPS_PER_SECOND - len(trace.power_w))
             total_w = earlier_w + sum(trace.power_w[-_STEPS_PER_SECOND:])
             power_w = total_w * STEP_S * self._power_error
-        return None if draw.random() < case.missing else power_w, self._temperature_c
+        is_missing = draw.random() < case.missing or not case.reads_power
+        return None if is_missing else power_w, self._temperature_c
 
 
 def run_guarded(case: Case, guard: Guard) -> Trace:
@@ -110,7 +111,8 @@ def run_guarded(case: Case, guard: Guard) -> Trace:
         steps_to_tick = draw.choice(BUSY_STEPS) if has_job else IDLE_STEPS
         if draw.random() < STALL_CHANCE:
             steps_to_tick = STALL_STEPS
-        guard.see(now_s, *sensors.read(now_s, trace), asked_w)
+        if now_s >= case.born_s:
+            guard.see(now_s, *sensors.read(now_s, trace), asked_w)
         if has_job and (next_w := guard.ceiling_w(case.max_c, highest_w)) != ceiling_w:
             ceiling_w = next_w
             trace.ceilings.append((now_s, ceiling_w))
