@@ -51,12 +51,20 @@ def cases(seeds):
             replace(draw_case(seed, "steady", "jump"), reads_power=False),
         )
         yield "jump, then a leap in draw", with_leap(draw_case(seed, "steady", "jump"))
+        yield "jump after an hour", an_hour_later(draw_case(seed, "steady", "jump"))
+
+
+def an_hour_later(case):
+    """Steady work teaches the fit nothing, and must not make it worse."""
+    (idle, full), failure = case.work, case.failure
+    failure = replace(failure, start_s=failure.start_s + 3600, end_s=failure.end_s + 3600)
+    return replace(case, work=(idle, replace(full, until_s=JOB_S + 3600)), failure=failure)
 
 
 def with_leap(case):
-    """The work draws 60% until a minute into the failure, so nothing warns of its full draw."""
+    """The work draws half until late in the failure, so nothing warns of its full draw."""
     idle, full = case.work
-    low = Stretch(case.failure.start_s + 60, 0.6 * full.demand_w, full.limit_w)
+    low = Stretch(case.failure.end_s - 20, full.demand_w / 2, full.limit_w)
     return replace(case, work=(idle, low, full), settled_w=min(case.settled_w, low.demand_w))
 
 
@@ -112,7 +120,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("--first-seed", type=int, default=1000, help="those below were for tuning")
     options = parser.parse_args()
-    held, cool, floored_k = defaultdict(list), [], []
+    held, cool, floored_k, missed = defaultdict(list), [], [], []
     for name, case in cases(range(options.first_seed, options.first_seed + options.seeds)):
         headroom_k = case.max_c - max(run_unguarded(case).hotspot_c)
         if headroom_k >= 0:
@@ -125,10 +133,13 @@ def main():
         if ideal_k <= FLOORED_K:
             held[name, "guard"].append(result)
             held[name, "threshold"].append(score(case, ThresholdAlone, ideal))
+            if result.overshoot_k > TARGET_K and name in FAULTS:
+                missed.append(f"{case.seed} by {result.overshoot_k:.2f} K")
         elif name in FAULTS:
             floored_k.append(result.overshoot_k - ideal_k)
     print("Every figure is from the simulator.\n")
     print_held(held)
+    print("\nOvershot:", "; ".join(missed) or "none")
     print_cool(cool)
     print(f"\nThe floor was too high in {len(floored_k)} more runs. ", end="")
     print(f"There the guard peaked at most {max(floored_k, default=0):.2f} K above the ideal.")

@@ -20,8 +20,8 @@ RELEASE_K = 1.5
 LEAST_CALM_S, MOST_CALM_S = 30.0, 240.0
 # Asked after a pause this long, it has a new job, which may leap from idle to full power as long.
 STARTING_S, IDLE_SHARE = 30.0, 0.25
-# The least time since the last change before a cut, and before a raise.
-CUT_EVERY_S, RAISE_EVERY_S = 1.0, 3.0
+# The least time since the last change before a cut, and before a raise, which must see its effect.
+CUT_EVERY_S, RAISE_EVERY_S = 1.0, 4.0
 # A raise takes this share of the room that the model sees, in case the model is wrong.
 RAISE_SHARE = 0.5
 # Changes smaller than this share of the ceiling are not made.

@@ -30,6 +30,9 @@ HOTSPOT_CORRELATION = 0.7
 LEAST_RISE_K, MOST_RISE_K = 5.0, 60.0
 # The constants are about as uncertain as the prior after this long without a step in power.
 MEMORY_S = 20_000.0
+# Only a step of this share of the power teaches the constants, and for this long. Noise in the
+# readings moves no temperature, so over hours it would teach that power does not heat.
+TEACHING_STEP, TEACHING_S = 0.18, 40.0
 # How fast either node may be warming when first seen, in K/s, even with no load.
 FIRST_RATE_SD = 0.3
 # Readings are whole degrees.
@@ -52,6 +55,7 @@ class ThermalModel:
         self.temperature_c, self.power = temperature_c, power
         self._hotspot_rate = self._sink_rate = self._lasting_error_k = 0.0
         self._was_glitch = False
+        self._usual_power, self._teaching_s = power, TEACHING_S
         sds = (
             READING_VARIANCE**0.5,
             FIRST_RATE_SD + power * PRIOR.hotspot_gain / 2,
@@ -104,6 +108,8 @@ class ThermalModel:
         fast_kept, slow_kept = 1 - hotspot_fade * fast_span, 1 - sink_fade * slow_span
         self.temperature_c += fast * fast_span + slow * slow_span
         self._hotspot_rate, self._sink_rate = fast * fast_kept, slow * slow_kept
+        if not self._is_teaching(seconds, power):
+            step = fast = slow = 0.0
 
         def moved(row: Sequence[float]) -> list[float]:
             level, d_fast, d_slow, d_gain, d_fade, d_sink_gain, d_sink_fade = row
@@ -156,6 +162,13 @@ class ThermalModel:
             [t - t * a, u - t * b, v - t * c, w - t * d, x - t * e, y - t * f, z - t * g]
             for t, u, v, w, x, y, z in self._covariance
         ]
+
+    def _is_teaching(self, seconds: float, power: float) -> bool:
+        usual = self._usual_power
+        is_step = abs(power - usual) > TEACHING_STEP * max(power, usual)
+        self._teaching_s = TEACHING_S if is_step else self._teaching_s - seconds
+        self._usual_power += (power - usual) / 10
+        return self._teaching_s > 0
 
 
 def _span(fade: float, seconds: float) -> float:

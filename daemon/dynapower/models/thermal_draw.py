@@ -19,7 +19,7 @@ DISTINCT = 1.12
 
 
 class Draw:
-    """Noise that passed for steps in power would teach the fit that power does not heat."""
+    """Averages steady work's readings, and follows a real step at once."""
 
     def __init__(self) -> None:
         self.level = 0.0
