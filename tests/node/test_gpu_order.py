@@ -54,3 +54,17 @@ def test_a_gpu_that_is_not_there_is_never_guessed(listed):
 def test_positions_are_not_trusted_with_a_gpu_missing():
     with pytest.raises(DynaPowerError, match="missing"):
         SlurmGpus(GPUS[:2], "minor").uuids("1", "", "")
+
+
+def test_positions_after_a_gpu_under_mig_are_not_guessed():
+    gpus = SlurmGpus([], "pci")
+    gpus.see(GPUS, under_mig={"GPU-1"})
+    assert gpus.uuids("0,1", "", "") == ["GPU-0", "GPU-1"]
+    with pytest.raises(DynaPowerError, match="With MIG"):
+        gpus.uuids("2", "", "")
+
+
+def test_a_mig_instance_stands_for_its_gpu():
+    caps = ",/dev/nvidia-caps/nvidia-cap21,/dev/nvidia-caps/nvidia-cap22"
+    report = 2 * line(1, f"/dev/nvidia0{caps}") + line(1, "/dev/nvidia1")
+    assert minors_in(report) == [0, 0, 1]

@@ -6,6 +6,7 @@ from dynapower.node import process, slurm
 from dynapower.node.summary import summary
 from dynapower.node.tasks import Task
 from dynapower.records import journal
+from dynapower.sim.heat import Cooling, Failure, HeatedGpu
 from dynapower.sim.score import is_over_budget
 from tests.support.virtual_node import FOUND_W, IDLE_W, VirtualGpu, World, work
 
@@ -120,6 +121,28 @@ def test_slurm_is_asked_seldom_and_never_about_a_job_with_a_step(world, gpu, mon
     stepping.clear()
     world.run(3600)
     assert 4 < len(asked) < 10
+
+
+@pytest.mark.parametrize("policy", ["observe", "balanced"])
+def test_a_cooling_failure_overshoots_by_1_k_at_most_and_is_reported_apart(tmp_path, gpu, policy):
+    cooling = Cooling(200, 700, 28, hotspot_rise_k=22, hotspot_s=4, sink_rise_k=26, sink_s=60)
+    heated = HeatedGpu(cooling, Failure(200, 600, resistance_factor=2.5), IDLE_W)
+    with World(tmp_path, [gpu], site={"max_temperature": "83C"}) as world:
+        world.start_daemon()
+        machine, peak_c = world.start_job("1", gpu, policy, work("dense", 1000)), 0
+        while not machine.is_done:
+            gpu.temperature_c = round(heated.hotspot_c)
+            for _ in range(5):
+                world.run(0.2)
+                heated.run(0.2, machine.devices[0].power_w)
+                peak_c = max(peak_c, heated.hotspot_c)
+        assert world.node.gpus()[0].decision.cause != "thermal"
+        account = world.end_job("1")
+    assert 80 < peak_c <= 84
+    assert 250 < account.held_s["thermal"] < 550
+    budget = 0.05 if policy == "balanced" else 0
+    assert not is_over_budget(machine.elapsed_s - account.heat_lost_s, 1000, budget)
+    assert "apart from the budget" in " ".join(summary(account))
 
 
 def test_records_are_kept_for_the_retention(tmp_path, gpu):

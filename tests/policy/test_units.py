@@ -4,7 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dynapower.policy.units import UnitError, parse_limit, parse_seconds, parse_slowdown
+from dynapower.policy.units import (
+    UnitError,
+    parse_celsius,
+    parse_limit,
+    parse_seconds,
+    parse_slowdown,
+)
 
 
 @pytest.mark.parametrize("text", ["300W", "300 w", "0.3kW", "300", "300\u00a0W", "50%", "50 %"])
@@ -20,6 +26,9 @@ def test_limits(text):
         (parse_slowdown, "Unbounded", math.inf),
         (parse_seconds, "10min", 600),
         (parse_seconds, "1h", 3600),
+        (parse_celsius, "83C", 83),
+        (parse_celsius, "83 \u00b0C", 83),
+        (parse_celsius, "83\u2103", 83),
         (parse_seconds, "2\u00b5s", 2e-6),
     ],
 )
@@ -30,6 +39,8 @@ def test_other_quantities(parse, text, value):
 @pytest.mark.parametrize(
     ("parse", "text", "why"),
     [
+        (parse_celsius, "180F", "not in degrees Celsius"),
+        (parse_celsius, "8.3", "from 40C"),
         (parse_slowdown, "5", "ambiguous"),
         (parse_slowdown, "0.05", "ambiguous"),
         (parse_slowdown, "-5%", "negative"),

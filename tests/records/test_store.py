@@ -61,6 +61,61 @@ def test_the_oldest_lessons_make_room(store, monkeypatch):
     assert [model.kernel.name for model in store.library("H100").all_kernels()] == ["b", "c"]
 
 
+def test_what_one_user_teaches_steers_no_other(store):
+    store.learn("H100", [learned(GENTLE, "mix", Kernel("gemm"))], owner=1)
+    store.learn("H100", [learned(SMOOTH, "mix", Kernel("gemm"))], owner=2)
+    found = [predict({Kernel("gemm"): 1.0}, store.library("H100", uid)) for uid in (1, 2, 3)]
+    responses = [each and each.response for each in found]
+    assert responses == [GENTLE.phase.response, SMOOTH.phase.response, None]
+    assert store.library("H100", 3).kernels([Kernel("gemm")]) == {}
+    assert len(store.library("H100").all_phases()) == 1
+
+
+def test_a_user_who_floods_the_store_evicts_only_their_own(store, monkeypatch):
+    monkeypatch.setattr(store_module, "PHASES_PER_USER", 4)
+    monkeypatch.setattr(store_module, "MOST_LEARNED_PHASES", 7)
+    for uid, count in ((1, 2), (2, 30), (3, 2)):
+        names = (f"{uid}-{number}" for number in range(count))
+        store.learn("H100", [learned(GENTLE, name, Kernel(name)) for name in names], uid)
+    libraries = [store.library("H100", uid) for uid in (1, 2, 3)]
+    assert [(len(e.all_phases()), len(e.all_kernels())) for e in libraries] == [
+        (2, 2),
+        (3, 3),
+        (2, 2),
+    ]
+
+
+def test_damage_found_in_use_is_set_aside_and_a_job_does_without(tmp_path):
+    path, wanted = tmp_path / "models.db", {Kernel("smooth"): 1.0}
+    with ModelStore(path, must_go_on=True) as store:
+        store.put("H100", [SMOOTH.phase], SMOOTH.kernels)
+        with store.writing() as db:
+            db.execute("UPDATE phases SET points = '[[1'")
+        assert predict(wanted, store.library("H100")) is None
+        store.put("H100", [SMOOTH.phase], SMOOTH.kernels)
+        assert predict(wanted, store.library("H100"))
+    (aside,) = tmp_path.glob("models.db.corrupt-*[0-9]")
+    with closing(sqlite3.connect(aside)) as db:
+        assert db.execute("SELECT points FROM phases").fetchall() == [("[[1",)]
+
+
+def test_only_the_daemon_sets_a_store_aside(tmp_path):
+    (tmp_path / "models.db").write_text("not a database" * 100)
+    with pytest.raises(RecordsError, match="sets a corrupt file aside"):
+        ModelStore(tmp_path / "models.db")
+    assert [path.name for path in tmp_path.iterdir()] == ["models.db"]
+
+
+@pytest.mark.parametrize("keep", [0, 50, 4096, 5000])
+def test_a_journal_that_is_cut_short_is_rebuilt_from_its_spare(tmp_path, keep):
+    path, entry = tmp_path / "journal.db", Entry("GPU-1", 600, (400, 300), True)
+    with Journal(path) as journal:
+        journal.write(entry)
+    path.write_bytes(path.read_bytes()[:keep])
+    with Journal(path) as journal:
+        assert (journal.entries(), journal.problem) == ({"GPU-1": entry}, None)
+
+
 def test_a_new_mix_of_known_kernels_lies_between_them(store):
     for lesson in (SMOOTH, GENTLE):
         store.put("H100", [lesson.phase], lesson.kernels)
@@ -82,7 +137,7 @@ def test_a_newer_or_foreign_database_is_refused_untouched(tmp_path, change, comp
         db.execute(change)
     before = path.read_bytes()
     with pytest.raises(RecordsError, match=complaint):
-        ModelStore(path)
+        ModelStore(path, must_go_on=True)
     assert path.read_bytes() == before
 
 
@@ -92,14 +147,23 @@ def restored(dump, path):
     return path
 
 
-def test_version_1_of_the_store_and_the_export_opens_whole(tmp_path):
+@pytest.mark.parametrize("dump", ["models-1.sql", "models-2.sql"])
+def test_each_version_of_the_store_and_the_export_opens_whole(tmp_path, dump):
     ((gpu, phases, kernels),) = read_models(FORMATS / "export-1.json")
     assert phases[0].response.points[0] == (300, 0.25, 0.01, 299, 0.7)
-    with ModelStore(restored("models-1.sql", tmp_path / "db")) as store:
+    with ModelStore(restored(dump, tmp_path / "db")) as store:
         assert (store.library(gpu).all_phases(), store.library(gpu).all_kernels()) == (
             phases,
             kernels,
         )
+
+
+def test_an_upgraded_store_still_learns_and_forgets(tmp_path):
+    with ModelStore(restored("models-1.sql", tmp_path / "db")) as store:
+        store.learn("H100", [learned(GENTLE, "newer", Kernel("gemm", 64, 128))])
+        assert [phase.name for phase in store.library("H100", 7).all_phases()] == ["newer"]
+        with store.reading() as db:
+            assert db.execute("SELECT count(*) FROM phase_kernels").fetchone() == (1,)
 
 
 def test_version_1_of_the_journal_opens_whole(tmp_path, monkeypatch):

@@ -20,7 +20,7 @@ _CONF = """\
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
 SlurmUser=root
-AuthInfo=socket={home}/munge.sock
+AuthInfo=socket={home}/munge.sock,cred_expire={credentials_s}
 StateSaveLocation={home}/saved
 SlurmctldPidFile={home}/slurmctld.pid
 SlurmctldLogFile={home}/slurmctld.log
@@ -63,7 +63,8 @@ while :; do sleep 1; done
 
 
 class Cluster:
-    def __init__(self, site, rig):
+    def __init__(self, site, rig, credentials_s=120):
+        """A requeued job waits out its credentials. One that is hurried gets no new prolog."""
         need_root()
         for program in ("slurmd", "slurmctld", "munged", "unshare", "nsenter", "setpriv", "ip"):
             need_program(program)
@@ -73,7 +74,9 @@ class Cluster:
         os.chown(self.jobs, USER.pw_uid, USER.pw_gid)
         host = socket.gethostname().partition(".")[0]
         self.hooks = self._install_hooks()
-        conf = _CONF.format(host=host, home=self.home, hooks=self.hooks)
+        conf = _CONF.format(
+            host=host, home=self.home, hooks=self.hooks, credentials_s=credentials_s
+        )
         (self.home / "slurm.conf").write_text(conf)
         self._declare_gpus(rig)
         self._environment = {

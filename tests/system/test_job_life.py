@@ -52,13 +52,13 @@ def test_an_allocation_with_no_step_is_not_taken_for_one_that_has_ended(site, cl
     assert job in [each["id"] for each in site.get("/v1/jobs")]
 
 
+@pytest.mark.parametrize("cluster", [{"credentials_s": 10}], indirect=True, ids=["quick"])
 def test_a_requeued_job_has_a_record_for_each_start(site, rig, cluster, gpu):
     job = cluster.submit(STEADY_JOB, "#SBATCH --requeue", "mkdir started && sleep 100; sleep 1")
     wait_for((cluster.jobs / "started").exists)
     cluster.as_root("scontrol", "requeue", job)
     wait_for(lambda: "PENDING" in cluster.as_user("squeue", "--format=%T").stdout, 60)
     assert (rig.limits_w, endings(site)) == (AS_FOUND, [(job, "told")])
-    cluster.as_root("scontrol", "update", "job", job, "StartTime=now")
     wait_for(cluster.is_empty, 200)
     assert (gpu.writes, rig.limits_w, endings(site)) == (4, AS_FOUND, [(job, "told")] * 2)
 

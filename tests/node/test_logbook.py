@@ -1,0 +1,61 @@
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from dynapower.node.summary import summary
+from dynapower.records import jobs, journal
+from dynapower.records.jobs import JobBook, Row
+from tests.support.needs import ROOT
+from tests.support.virtual_node import VirtualGpu, World
+
+FORMAT_1 = ROOT / "tests/records/formats/jobs-1.sql"
+
+
+def from_format_1(tmp_path, monkeypatch, change=""):
+    monkeypatch.setattr(journal, "boot_id", lambda: "this boot")
+    (tmp_path / "state").mkdir()
+    with closing(sqlite3.connect(tmp_path / "state/jobs.db")) as db:
+        db.executescript(FORMAT_1.read_text() + change)
+    return World(tmp_path, [VirtualGpu(0)], 1e9 + 200)
+
+
+def test_version_1_of_the_job_records_opens_whole(tmp_path, monkeypatch):
+    with from_format_1(tmp_path, monkeypatch) as world:
+        book = JobBook(tmp_path / "state/jobs.db")
+        ((stored, _),) = book.running()
+        world.start_daemon()
+        world.node.logbook.write(world.node.accounts())
+        ((rewritten, _),) = book.running()
+        book.close()
+        before, after = json.loads(stored.record), json.loads(rewritten.record)
+        assert {**after, "stays": None} == {**before, "stays": None}
+        world.run(1)
+        running, (ended,) = world.node.account("2"), world.node.logbook.ended(None, None, 9)
+        assert running.job.terms.policy.phases[0].max_slowdown == pytest.approx(0.035)
+        assert running.estimated.slowdown > 0.01
+        assert summary(ended)[0].startswith("Job 1, policy balanced: 9.")
+
+
+def test_a_record_that_cannot_be_read_is_kept_and_stops_nothing(tmp_path, monkeypatch):
+    garble = "UPDATE jobs SET record = '{\"terms\": 3' WHERE id = '2';"
+    with from_format_1(tmp_path, monkeypatch, garble) as world:
+        world.start_daemon()
+        world.run(1)
+        assert world.node.accounts() == []
+        assert [each.job.id for each in world.node.logbook.ended(None, None, 9)] == ["1"]
+        assert len(world.node.records.jobs.ended(None, None, 9)) == 2
+
+
+def test_an_ended_record_is_final_and_only_so_many_are_kept(monkeypatch):
+    monkeypatch.setattr(jobs, "MOST_ENDED", 2)
+    with JobBook.in_memory() as book:
+        book.write([Row(str(n), 0, 1, n or None, "first") for n in range(4)])
+        book.write([Row("3", 0, 1, None, "late")])
+        book.forget(ended_before_s=0)
+        assert [(r.job_id, r.record) for r in book.ended(1, None, 9)] == [
+            ("3", "first"),
+            ("2", "first"),
+        ]
+        assert len(book.running()) == 1

@@ -1,0 +1,16 @@
+PRAGMA application_id = 1146113363;
+PRAGMA user_version = 2;
+BEGIN TRANSACTION;
+CREATE TABLE "kernels" ( gpu TEXT, name TEXT, blocks INTEGER, threads INTEGER, sensitivity REAL, sensitivity_sd REAL, draw_w REAL, source TEXT, observed_s REAL, owner INTEGER, PRIMARY KEY (gpu, name, blocks, threads, owner));
+INSERT INTO "kernels" VALUES('H100','gemm',64,128,0.6,0.05,650.0,'learned',60.0,-1);
+CREATE TABLE phase_kernels ( phase INTEGER REFERENCES phases ON DELETE CASCADE, name TEXT, blocks INTEGER, threads INTEGER, share REAL);
+INSERT INTO "phase_kernels" VALUES(1,'gemm',64,128,1.0);
+CREATE TABLE "phases" ( id INTEGER PRIMARY KEY AUTOINCREMENT, gpu TEXT, name TEXT, knob TEXT, points TEXT, source TEXT, observed_s REAL, owner INTEGER, UNIQUE (gpu, name, owner));
+INSERT INTO "phases" VALUES(1,'H100','mix-1','power','[[300.0, 0.25, 0.01, 299.0, 0.7], [700.0, 0.0, 0.0, 650.0, 1.0]]','learned',60.0,-1);
+CREATE TABLE untraced (uid INTEGER, work TEXT, since_s REAL, PRIMARY KEY (uid, work));
+CREATE INDEX phase_kernels_by_phase ON phase_kernels (phase);
+CREATE INDEX phase_kernels_by_kernel ON phase_kernels (name, blocks, threads);
+CREATE INDEX phases_by_owner ON "phases" (source, owner) ;
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('phases',1);
+COMMIT;
