@@ -8,6 +8,7 @@ daemon:
 global:
   default_policy: observe  # Jobs that ask for nothing are measured, and never slowed.
   max_power_limit: 100%
+  # max_temperature: 83C  # Lowers any job's limit before its GPU gets this hot.
 
 # Beside the built-in off, observe, performance, balanced, eco and min-energy.
 policies:
