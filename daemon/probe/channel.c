@@ -1,13 +1,14 @@
 #include "channel.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "status.h"
 #include "wire.h"
 
 static struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -26,8 +27,12 @@ bool channel_configure(void) {
 /* A job may close every descriptor and get our number for a file of its own. */
 static bool is_ours(void) {
     struct stat now;
-    return descriptor >= 0 && fstat(descriptor, &now) == 0 && now.st_dev == identity.st_dev &&
-           now.st_ino == identity.st_ino;
+    return descriptor >= 0 && status_of_descriptor(descriptor, &now) &&
+           now.st_dev == identity.st_dev && now.st_ino == identity.st_ino;
+}
+
+bool channel_is_alive(void) {
+    return is_ours() && poll(&(struct pollfd){.fd = descriptor}, 1, 0) <= 0;
 }
 
 void channel_close(void) {
@@ -44,7 +49,7 @@ bool channel_connect(void) {
     if (descriptor < 0)
         return false;
     /* On a standard stream that the job has closed, its output would land in our socket. */
-    if (descriptor > STDERR_FILENO && fstat(descriptor, &identity) == 0 &&
+    if (descriptor > STDERR_FILENO && status_of_descriptor(descriptor, &identity) &&
         connect(descriptor, (const struct sockaddr *)&address, sizeof address) == 0)
         return true;
     close(descriptor);

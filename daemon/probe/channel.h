@@ -1,4 +1,4 @@
-/* The socket to the daemon. Nothing here blocks, raises a signal or prints. One thread only. */
+/* The socket to the daemon. Nothing here blocks, raises a signal or prints. Hold the gate. */
 #ifndef DYNAPOWER_CHANNEL_H
 #define DYNAPOWER_CHANNEL_H
 
@@ -14,6 +14,10 @@ bool channel_send_names(const char *names, size_t bytes);
 bool channel_send(const void *head, size_t head_bytes, const void *body, size_t body_bytes);
 
 bool channel_connect(void);
+
+/* False with no connection, or once the daemon has closed its end. */
+bool channel_is_alive(void);
+
 void channel_close(void);
 
 #endif

@@ -1,8 +1,11 @@
 #include "tally.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+
+#include "clocks.h"
 
 /* Both tables stay at most half full, so a search always ends. */
 #define KERNEL_SLOT_BITS 12
@@ -10,6 +13,9 @@
 #define NAME_SLOTS (2u * WIRE_MOST_NAMES)
 #define NO_NAME UINT32_MAX
 #define HASH_DIGITS 16
+#define LEAST_CLOCK_STEP_NS (50 * MILLISECOND_NS)
+/* CUPTI works its times out from the GPU's clock, so they may run a little ahead of ours. */
+#define MOST_AHEAD_NS SECOND_NS
 
 _Static_assert(KERNEL_SLOTS == 2 * WIRE_MOST_ROWS, "a batch must hold every kernel");
 
@@ -24,6 +30,10 @@ struct window {
     uint64_t first_start_ns, last_end_ns;
     uint32_t lost;
 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Times outside these are from before a step of the wall clock, or missing, or corrupt. */
+static uint64_t earliest_ns = 1, latest_ns;
 
 static struct kernel kernels[KERNEL_SLOTS];
 static uint16_t used_slots[WIRE_MOST_ROWS];
@@ -99,11 +109,38 @@ static struct kernel *find(const struct tally_record *record) {
     return kernel;
 }
 
+static void forget_sums(void) {
+    for (uint32_t i = 0; i < kernel_count; i++) {
+        kernels[used_slots[i]].row.launches = 0;
+        kernels[used_slots[i]].row.busy_ns = 0;
+    }
+    for (uint32_t device = 0; device < TALLY_DEVICES; device++)
+        windows[device] = (struct window){0, 0, windows[device].lost + 1};
+}
+
+void tally_open(void) {
+    /* How far the wall clock is ahead of the steady one: a range, as we may be preempted. */
+    static int64_t least_offset_ns, most_offset_ns;
+    pthread_mutex_lock(&lock);
+    int64_t before_ns = clock_ns(CLOCK_MONOTONIC), wall_ns = clock_ns(CLOCK_REALTIME);
+    int64_t least_ns = wall_ns - clock_ns(CLOCK_MONOTONIC), most_ns = wall_ns - before_ns;
+    if (latest_ns && (least_ns > most_offset_ns + LEAST_CLOCK_STEP_NS ||
+                      most_ns < least_offset_ns - LEAST_CLOCK_STEP_NS)) {
+        forget_sums();
+        earliest_ns = (uint64_t)wall_ns;
+    }
+    least_offset_ns = least_ns, most_offset_ns = most_ns;
+    latest_ns = (uint64_t)(wall_ns + MOST_AHEAD_NS);
+}
+
+void tally_close(void) { pthread_mutex_unlock(&lock); }
+
 void tally_add(const struct tally_record *record) {
     if (record->device >= TALLY_DEVICES)
         return;
     struct window *window = &windows[record->device];
-    bool is_timed = record->start_ns && record->end_ns >= record->start_ns;
+    bool is_timed = earliest_ns <= record->start_ns && record->start_ns <= record->end_ns &&
+                    record->end_ns <= latest_ns;
     struct kernel *kernel = is_timed && record->name ? find(record) : NULL;
     if (!kernel) {
         window->lost++;

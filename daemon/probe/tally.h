@@ -1,4 +1,4 @@
-/* Adds kernel records up by device, name and launch size, in fixed memory. Callers lock. */
+/* Adds kernel records up by device, name and launch size, in fixed memory. */
 #ifndef DYNAPOWER_TALLY_H
 #define DYNAPOWER_TALLY_H
 
@@ -14,6 +14,10 @@ struct tally_record {
     uint32_t device, blocks, threads;
     uint64_t start_ns, end_ns;
 };
+
+/* Every other call is made between these two, which lock, and look out for a step of the clock. */
+void tally_open(void);
+void tally_close(void);
 
 void tally_add(const struct tally_record *record);
 

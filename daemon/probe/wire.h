@@ -19,6 +19,11 @@ enum wire_reason {
     WIRE_UNKNOWN_CUPTI = 2,
     WIRE_OTHER_TOOL = 3,
     WIRE_REFUSED = 4,
+    WIRE_OLD_CUDA = 5,
+    WIRE_FAULTY_CUPTI = 6,
+    WIRE_MPS = 7,
+    WIRE_CUPTI_STOPPED = 8,
+    WIRE_TOO_COSTLY = 9,
 };
 
 struct wire_header {

@@ -1,0 +1,43 @@
+#include "gate.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "clocks.h"
+
+static pid_t own_pid;
+static atomic_bool is_shut;
+static int holders_cancel_state, holders_errno;
+
+void gate_claim_process(void) { own_pid = getpid(); }
+
+bool gate_is_in_child(void) { return getpid() != own_pid; }
+
+bool gate_enter(int64_t patience_ns) {
+    if (gate_is_in_child())
+        return false;
+    int cancel_state, job_errno = errno;
+    /* A thread that was cancelled inside would leave it shut. */
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    int64_t deadline_ns = clock_ns(CLOCK_MONOTONIC) + patience_ns;
+    while (atomic_exchange(&is_shut, true)) {
+        if (clock_ns(CLOCK_MONOTONIC) > deadline_ns) {
+            pthread_setcancelstate(cancel_state, NULL);
+            errno = job_errno;
+            return false;
+        }
+        sleep_ns(MILLISECOND_NS / 4);
+    }
+    holders_cancel_state = cancel_state;
+    holders_errno = job_errno;
+    return true;
+}
+
+void gate_leave(void) {
+    int cancel_state = holders_cancel_state;
+    errno = holders_errno;
+    is_shut = false;
+    pthread_setcancelstate(cancel_state, NULL);
+}
