@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from dynapower.kernels.wire import Batch
+from tests.benchmarks.probe import bench_records
 from tests.standins.build import build
 from tests.standins.rig import Rig
 from tests.support.needs import ROOT
@@ -68,6 +69,7 @@ def main():
         (folder / "lib").mkdir()
         rig = Rig(build(folder / "lib"), folder)
         bench_hooks(rig, folder)
+        bench_records(rig, folder)
         bench_probe("Stand-ins", rig.replay, folder, rig.environment)
         bench_probe("Real GPU", rig.replay, folder, with_nvidias_cupti(os.environ))
 

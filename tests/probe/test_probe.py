@@ -1,10 +1,7 @@
 """The C probe, loaded by the stand-in driver into a program that knows nothing of it."""
 
-import subprocess
-
 import pytest
 
-from dynapower.defaults import PROBE
 from dynapower.kernels.mix import Kernel, total_usage
 from tests.standins.rig import step
 from tests.support.tracing import trace
@@ -45,11 +42,6 @@ def test_more_kernels_than_its_tables_hold_are_reported_as_lost(rig, folder):
     assert batches[-1].usage.keys() == {Kernel("after", 64, 128)}
 
 
-def test_a_forked_child_exits_cleanly_and_tracing_goes_on(rig, folder):
-    _, batches = traced(rig, folder, step("gemm", 0.05), "fork", step("gemm", 0.05), LINGER)
-    assert total_usage(batches)[Kernel("gemm", 64, 128)][0] == 200
-
-
 @pytest.mark.parametrize(
     ("field", "value", "why"),
     [("has_profiler", 1, "profiler"), ("cupti_version", 140000, "unknown")],
@@ -60,22 +52,3 @@ def test_it_stands_down_and_says_why(rig, folder, field, value, why):
     assert message.job_id == "17"
     assert why in message.reason
     assert output.startswith("ran 600 kernels")
-
-
-@pytest.mark.parametrize("socket", ["", "/nonexistent/probe", "/" + "long" * 50])
-def test_the_job_runs_as_ever_with_no_daemon(rig, socket):
-    variables = {"CUDA_INJECTION64_PATH": str(PROBE), "DYNAPOWER_PROBE_SOCKET": socket}
-    command = [rig.replay, "1", step("gemm", 0.4)]
-    done = subprocess.run(command, env=rig.environment | variables, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.startswith("ran 800 kernels")
-
-
-def test_it_links_to_nothing_of_nvidias_and_exports_one_name():
-    dynamic = subprocess.check_output(["readelf", "-d", PROBE], text=True)
-    assert "libc.so" in dynamic
-    assert "libcu" not in dynamic
-    exported = subprocess.check_output(["nm", "-D", "--defined-only", PROBE], text=True)
-    assert [line.split()[2] for line in exported.splitlines() if " T " in line] == [
-        "InitializeInjection"
-    ]

@@ -1,0 +1,52 @@
+"""Threads, signals, descriptors, fork, exec and every way to exit."""
+
+import pytest
+
+SLOW_FLUSH = {"STANDIN_CUPTI_FLUSH_MS": "150"}
+
+
+def test_every_launch_of_many_threads_is_counted(job):
+    threads = [f"thread=kernel{number % 4}:100" for number in range(32)]
+    daemon = job.run("init", *threads, "join", "settle")
+    assert daemon.launches == {f"kernel{number}": 800 for number in range(4)}
+    assert not daemon.lost
+
+
+def test_a_child_forked_during_a_flush_exits_cleanly_and_tracing_goes_on(job):
+    steps = ("init", "launch=gemm:100", "await-flush", "fork", "launch=gemm:100", "settle")
+    assert job.run(*steps, **SLOW_FLUSH).launches == {"gemm": 200}
+    assert "the child's status was 0x700" in job.output
+
+
+def test_forks_beside_launching_threads_never_hang(job):
+    job.run("init", "thread", "thread", *["fork", "pause=7"] * 40, "join")
+    assert job.output.count("status was 0x700") == 40
+
+
+def test_a_program_that_is_executed_inherits_nothing_and_is_traced_afresh(job):
+    before, after = ("init", "launch=first:100", "settle"), ("init", "launch=second:50", "settle")
+    daemon = job.run(*before, "exec", "list-descriptors", *after)
+    assert daemon.launches == {"first": 100, "second": 50}
+
+
+@pytest.mark.parametrize("way", ["exit=5", "_exit=5", "thread-exit=5"])
+def test_exit_during_a_flush(job, way):
+    job.run("init", "launch=gemm:100", "await-flush", way, **SLOW_FLUSH)
+    assert job.status == 5
+
+
+def test_the_process_ends_with_its_last_thread_after_mains_pthread_exit(job):
+    steps = ("init", "thread=gemm:7000", "await-flush", "pthread_exit")
+    assert job.run(*steps, **SLOW_FLUSH).launches["gemm"] > 2000
+    assert (job.output, job.status) == ("the exit handlers ran\n", 0)
+
+
+def test_a_descriptor_that_the_job_takes_over_is_left_alone(job):
+    steps = ("launch=gemm:100", "settle")
+    daemon = job.run("init", *steps, "reuse-descriptors", *steps, "write-descriptors")
+    assert daemon.launches == {"gemm": 200}
+
+
+def test_the_probes_thread_takes_none_of_the_jobs_signals(job):
+    job.run("init", "signal")
+    assert "took signal 10" in job.output
