@@ -8,15 +8,18 @@
 #include "clocks.h"
 
 static pid_t own_pid;
-static atomic_bool is_shut;
+static atomic_bool is_shut, is_in_child;
 static int holders_cancel_state, holders_errno;
 
 void gate_claim_process(void) { own_pid = getpid(); }
 
-bool gate_is_in_child(void) { return getpid() != own_pid; }
+void gate_note_fork(void) { is_in_child = true; }
+
+bool gate_is_in_child(void) { return is_in_child; }
 
 bool gate_enter(int64_t patience_ns) {
-    if (gate_is_in_child())
+    /* A child that was made without fork's handlers still runs the exit handlers. */
+    if (is_in_child || getpid() != own_pid)
         return false;
     int cancel_state, job_errno = errno;
     /* A thread that was cancelled inside would leave it shut. */

@@ -10,6 +10,7 @@ void gate_claim_process(void);
 
 /* A forked child inherits the probe's state and locks, but not its thread. It must use none. */
 bool gate_is_in_child(void);
+void gate_note_fork(void);
 
 /* False if it stayed shut for that long: a job never waits without end. */
 bool gate_enter(int64_t patience_ns);

@@ -41,6 +41,7 @@ static void after_fork(void) {
 
 /* The connection would otherwise outlive the process that it speaks for. */
 static void after_fork_in_child(void) {
+    gate_note_fork();
     if (holds_gate_to_fork)
         channel_close();
     after_fork();

@@ -13,6 +13,10 @@
 #define NAME_SLOTS (2u * WIRE_MOST_NAMES)
 #define NO_NAME UINT32_MAX
 #define HASH_DIGITS 16
+#define MOST_FETCHED_BYTES 32768
+/* An unloaded module's name pointer may be reused. Comparing the text costs more than all else
+ * here, so it is done only this often. */
+#define MOST_TRUSTED_BATCHES 25
 #define LEAST_CLOCK_STEP_NS (50 * MILLISECOND_NS)
 /* CUPTI works its times out from the GPU's clock, so they may run a little ahead of ours. */
 #define MOST_AHEAD_NS SECOND_NS
@@ -22,7 +26,7 @@ _Static_assert(KERNEL_SLOTS == 2 * WIRE_MOST_ROWS, "a batch must hold every kern
 /* CUPTI gives all records of a kernel one name pointer, so the text need not be hashed. */
 struct kernel {
     const char *cupti_name;
-    uint32_t device;
+    uint32_t device, trusted_batches;
     struct wire_row row;
 };
 
@@ -35,8 +39,9 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* Times outside these are from before a step of the wall clock, or missing, or corrupt. */
 static uint64_t earliest_ns = 1, latest_ns;
 
-static struct kernel kernels[KERNEL_SLOTS];
-static uint16_t used_slots[WIRE_MOST_ROWS];
+/* Packed, since the job has emptied the caches by the time the next buffer comes. */
+static struct kernel kernels[WIRE_MOST_ROWS];
+static uint16_t kernel_slots[KERNEL_SLOTS]; /* an index plus one */
 static uint32_t kernel_count;
 static struct window windows[TALLY_DEVICES];
 
@@ -83,47 +88,65 @@ static bool still_named(const struct kernel *kernel) {
     return strncmp(copy, kernel->cupti_name, WIRE_MOST_NAME_BYTES - HASH_DIGITS - 2) == 0;
 }
 
-static struct kernel *find(const struct tally_record *record) {
-    uint64_t key = (uintptr_t)record->name ^ (uint64_t)record->blocks << 32 ^
-                   (uint64_t)record->threads << 20 ^ record->device;
+/* For a kernel that is new, or whose name is due to be checked. NULL if a table is full. */
+__attribute__((noinline)) static struct kernel *enter(uint16_t *slot, struct tally_record record) {
+    if (!*slot && kernel_count == WIRE_MOST_ROWS)
+        return NULL;
+    struct kernel *kernel = &kernels[*slot ? *slot - 1u : kernel_count];
+    if (!*slot || !still_named(kernel)) {
+        uint32_t name = number_of(record.name);
+        if (name == NO_NAME)
+            return NULL;
+        *kernel = (struct kernel){.cupti_name = record.name,
+                                  .device = record.device,
+                                  .row = {name, record.blocks, record.threads, 0, 0}};
+    }
+    if (!*slot)
+        *slot = (uint16_t)++kernel_count;
+    kernel->trusted_batches = MOST_TRUSTED_BATCHES;
+    return kernel;
+}
+
+static struct kernel *find(struct tally_record record) {
+    uint64_t key = (uintptr_t)record.name ^ (uint64_t)record.blocks << 32 ^
+                   (uint64_t)record.threads << 20 ^ record.device;
     uint32_t slot = (uint32_t)((key ^ key >> 29) * 0x9e3779b97f4a7c15u >> (64 - KERNEL_SLOT_BITS));
-    struct kernel *kernel;
-    for (; (kernel = &kernels[slot])->cupti_name; slot = (slot + 1) % KERNEL_SLOTS) {
-        if (kernel->cupti_name != record->name || kernel->row.blocks != record->blocks ||
-            kernel->row.threads != record->threads || kernel->device != record->device)
+    for (; kernel_slots[slot]; slot = (slot + 1) % KERNEL_SLOTS) {
+        struct kernel *kernel = &kernels[kernel_slots[slot] - 1];
+        if (kernel->cupti_name != record.name || kernel->row.blocks != record.blocks ||
+            kernel->row.threads != record.threads || kernel->device != record.device)
             continue;
-        /* An unloaded module's pointer may be reused. Once a batch is often enough to check. */
-        if (kernel->row.launches || still_named(kernel))
+        if (kernel->trusted_batches)
             return kernel;
         break;
     }
-    if (!kernel->cupti_name && kernel_count == WIRE_MOST_ROWS)
-        return NULL;
-    uint32_t name = number_of(record->name);
-    if (name == NO_NAME)
-        return NULL;
-    if (!kernel->cupti_name)
-        used_slots[kernel_count++] = (uint16_t)slot;
-    *kernel = (struct kernel){
-        record->name, record->device, {name, record->blocks, record->threads, 0, 0}};
-    return kernel;
+    return enter(&kernel_slots[slot], record);
 }
 
 static void forget_sums(void) {
     for (uint32_t i = 0; i < kernel_count; i++) {
-        kernels[used_slots[i]].row.launches = 0;
-        kernels[used_slots[i]].row.busy_ns = 0;
+        kernels[i].row.launches = 0;
+        kernels[i].row.busy_ns = 0;
     }
     for (uint32_t device = 0; device < TALLY_DEVICES; device++)
         windows[device] = (struct window){0, 0, windows[device].lost + 1};
+}
+
+/* All at once, rather than one cache miss after another. */
+static void fetch(const void *start, size_t bytes) {
+    for (size_t offset = 0; offset < bytes && offset < MOST_FETCHED_BYTES; offset += 64)
+        __builtin_prefetch((const char *)start + offset);
 }
 
 void tally_open(void) {
     /* How far the wall clock is ahead of the steady one: a range, as we may be preempted. */
     static int64_t least_offset_ns, most_offset_ns;
     pthread_mutex_lock(&lock);
-    int64_t before_ns = clock_ns(CLOCK_MONOTONIC), wall_ns = clock_ns(CLOCK_REALTIME);
-    int64_t least_ns = wall_ns - clock_ns(CLOCK_MONOTONIC), most_ns = wall_ns - before_ns;
+    fetch(kernel_slots, sizeof kernel_slots);
+    fetch(kernels, kernel_count * sizeof *kernels);
+    int64_t before_ns = clock_ns(CLOCK_MONOTONIC_COARSE);
+    int64_t wall_ns = clock_ns(CLOCK_REALTIME_COARSE);
+    int64_t least_ns = wall_ns - clock_ns(CLOCK_MONOTONIC_COARSE), most_ns = wall_ns - before_ns;
     if (latest_ns && (least_ns > most_offset_ns + LEAST_CLOCK_STEP_NS ||
                       most_ns < least_offset_ns - LEAST_CLOCK_STEP_NS)) {
         forget_sums();
@@ -141,7 +164,7 @@ void tally_add(const struct tally_record *record) {
     struct window *window = &windows[record->device];
     bool is_timed = earliest_ns <= record->start_ns && record->start_ns <= record->end_ns &&
                     record->end_ns <= latest_ns;
-    struct kernel *kernel = is_timed && record->name ? find(record) : NULL;
+    struct kernel *kernel = is_timed && record->name ? find(*record) : NULL;
     if (!kernel) {
         window->lost++;
         return;
@@ -168,8 +191,11 @@ bool tally_take(uint32_t device, struct wire_batch *batch, struct wire_row *rows
     batch->lost = window->lost;
     batch->rows = 0;
     for (uint32_t i = 0; i < kernel_count; i++) {
-        struct kernel *kernel = &kernels[used_slots[i]];
-        if (kernel->device == device && kernel->row.launches) {
+        struct kernel *kernel = &kernels[i];
+        if (kernel->device != device)
+            continue;
+        kernel->trusted_batches -= kernel->trusted_batches > 0;
+        if (kernel->row.launches) {
             rows[batch->rows++] = kernel->row;
             kernel->row.launches = 0;
             kernel->row.busy_ns = 0;
@@ -187,7 +213,7 @@ const char *tally_names(size_t *bytes) {
 bool tally_make_room(void) {
     bool names_are_full = name_count == WIRE_MOST_NAMES;
     if (names_are_full || kernel_count == WIRE_MOST_ROWS) {
-        memset(kernels, 0, sizeof kernels);
+        memset(kernel_slots, 0, sizeof kernel_slots);
         kernel_count = 0;
         for (uint32_t device = 0; device < TALLY_DEVICES; device++)
             windows[device].lost += windows[device].last_end_ns != 0;
