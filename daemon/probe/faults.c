@@ -27,8 +27,8 @@ enum wire_reason faults_of_release(uint32_t version) {
         return WIRE_OLD_CUDA;
     if (version == CUPTI_13_0) /* it can crash in a flush, and in long runs of graphs */
         return WIRE_FAULTY_CUPTI;
-    bool is_known = version <= CUPTI_12_9_UPDATE_1 || (CUPTI_13_0 < version && version < CUPTI_14_0);
-    return is_known ? WIRE_TRACING : WIRE_UNKNOWN_CUPTI;
+    bool is_13 = CUPTI_13_0 < version && version < CUPTI_14_0;
+    return version <= CUPTI_12_9_UPDATE_1 || is_13 ? WIRE_TRACING : WIRE_UNKNOWN_CUPTI;
 }
 
 /* Before this release it can deadlock. */

@@ -1,5 +1,5 @@
 /* Loaded into a job by the CUDA driver. Reports its kernels to the daemon five times a second.
- * Whatever fails, the job runs on untraced. This file fits the probe's thread into the job's life. */
+ * Whatever fails, the job runs on untraced. This file fits our thread into the job's life. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
@@ -79,7 +79,8 @@ static bool start_thread(void) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    bool has_started = !pthread_create(&thread, NULL, keep_ticking, NULL) && !pthread_detach(thread);
+    bool has_started =
+        !pthread_create(&thread, NULL, keep_ticking, NULL) && !pthread_detach(thread);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return has_started;
 }

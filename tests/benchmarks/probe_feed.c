@@ -84,7 +84,8 @@ static long feed(long until, bool is_paced) {
         }
         /* The first reading warms the clock up, and the second shows what a reading costs. */
         clock_ns(CLOCK_THREAD_CPUTIME_ID);
-        long idle_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID), start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+        long idle_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+        long start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
         complete(NULL, 0, buffer, size, (size_t)count * record_bytes);
         request(&buffer, &size, &most_records);
         spent_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns - (start_ns - idle_ns);

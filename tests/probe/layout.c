@@ -1,4 +1,4 @@
-/* Prints what the probe takes to be the same in every release: of RECORD, or else of its own type. */
+/* Prints what the probe takes to be alike in every release: for RECORD, or else its own type. */
 #include <cupti.h>
 #include <stddef.h>
 #include <stdio.h>

@@ -4,6 +4,7 @@ import pytest
 
 from tests.probe.jobs import OTHER_TOOL, PROFILE
 from tests.standins.build import CUPTI, compile_library
+from tests.support.tracing import trace
 
 CUPTI_12_9 = 28
 # The probe has sent some kernels, and has a part-filled buffer out.
@@ -17,6 +18,7 @@ def load(standins, awkward, tmp_path_factory):
     flags = {
         "lazy": [standins / CUPTI, "-Wl,-z,lazy"],
         "by-pointer": ["-DBY_POINTER", "-ldl"],
+        "stealthy": ["-DBY_POINTER", "-DUNSUBSCRIBED", "-ldl"],
         "unsubscribed": [standins / CUPTI, "-DUNSUBSCRIBED"],
     }
     paths = {"sealed": standins / "profiler.so"} | {
@@ -31,8 +33,11 @@ def test_a_tool_outside_the_program_keeps_cupti(job, rig):
     assert job.run("init", "launch=gemm:100").reasons == [OTHER_TOOL]
 
 
-@pytest.mark.parametrize("kind", ["sealed", "unsubscribed"])
-def test_a_profiler_that_began_before_cuda_keeps_its_records(job, load, kind):
+@pytest.mark.parametrize(
+    ("kind", "version"), [("sealed", CUPTI_12_9), ("unsubscribed", CUPTI_12_9), ("stealthy", 0)]
+)
+def test_a_profiler_that_began_before_cuda_keeps_its_records(job, rig, load, kind, version):
+    rig.node.cupti_version = version
     daemon = job.run(load[kind], PROFILE[0], "init", *PROFILE[1:])
     assert SEEN in job.output
     assert (daemon.reasons, daemon.batches) == ([OTHER_TOOL], [])
@@ -85,3 +90,29 @@ def test_one_that_kept_pointers_from_before_cuda_is_found_before_the_next_flush(
         (folder / "end").touch()
     assert SEEN in job.output
     assert (daemon.launches["early"], daemon.reasons) == (100, [OTHER_TOOL])
+
+
+def test_beside_a_linked_one_it_is_found_by_the_buffer_that_stays_out(job, load, daemon, folder):
+    start = (load["sealed"], load["by-pointer"], "init", "await-flush", "pause=20")
+    steps = (*start, "launch=unsent:10", *PROFILE[:3], f"await-file={folder / 'end'}", PROFILE[-1])
+    with job.running(*steps, PROFILER_IS_UNHEARD="15", STANDIN_CUPTI_LATE_MS="1000"):
+        daemon.read_until(lambda: daemon.reasons)
+        (folder / "end").touch()
+    assert SEEN in job.output
+    assert daemon.reasons == [OTHER_TOOL]
+
+
+def test_one_that_could_not_be_seen_to_begin_is_found_by_its_records(awkward, rig, load, folder):
+    """It has lost its records to the probe by then, so the runs cannot be compared."""
+    rig.node.cupti_version = CUPTI_12_9
+    command = [
+        awkward,
+        load["stealthy"],
+        PROFILE[0],
+        "init",
+        PROFILE[1],
+        "await-flush",
+        "pause=500",
+    ]
+    _, messages = trace(command, folder, rig.environment | {"PROFILER_TRACES_CALLS": "1"})
+    assert messages[-1].is_profiled

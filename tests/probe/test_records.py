@@ -1,11 +1,14 @@
 """Records that come from graphs, late, unordered, untimed, or across a step of the clock."""
 
+import ctypes
+import struct
 import time
 
 import pytest
 
 from dynapower.kernels.mix import busy_seconds, total_usage
 from tests.standins.build import compile_library
+from tests.support.needs import ROOT
 
 HOUR_S = 3600
 
@@ -43,3 +46,19 @@ def test_no_batch_spans_a_step_of_the_wall_clock_and_sending_goes_on(job, folder
     assert after.lost
     assert {kernel.name for kernel in after.usage} == {"after"}
     assert all(batch.end_s - batch.start_s < 60 for batch in daemon.batches)
+
+
+def test_a_name_pointer_that_a_reloaded_module_reuses_is_noticed_within_25_batches(folder):
+    tally = ctypes.CDLL(compile_library(folder / "tally.so", ROOT / "daemon/probe/tally.c"))
+    name, batch, row = (ctypes.create_string_buffer(48) for _ in range(3))
+
+    def number_sent_for(text):
+        name.value, now_ns = text, time.time_ns()
+        tally.tally_open()
+        tally.tally_add(struct.pack("PIIIQQ", ctypes.addressof(name), 0, 1, 1, now_ns - 9, now_ns))
+        tally.tally_take(0, batch, row)
+        tally.tally_close()
+        return struct.unpack_from("I", row)[0]
+
+    assert number_sent_for(b"unloaded") == 0
+    assert [number_sent_for(b"reloaded") for _ in range(25)][-1] == 1

@@ -76,8 +76,8 @@ static void launch_graph(const char *count) {
     CUgraphExec executable;
     MUST(cuGraphCreate(&graph, 0));
     for (int i = 0; i < 4; i++) {
-        CUDA_KERNEL_NODE_PARAMS kernel = {
-            function_named(i < 3 ? "node" : "last"), 64, 1, 1, 128, 1, 1, .kernelParams = parameters};
+        CUfunction function = function_named(i < 3 ? "node" : "last");
+        CUDA_KERNEL_NODE_PARAMS kernel = {function, 64, 1, 1, 128, 1, 1, .kernelParams = parameters};
         MUST(cuGraphAddKernelNode(&node, graph, NULL, 0, &kernel));
     }
     MUST(cuGraphInstantiate(&executable, graph, 0));

@@ -38,7 +38,7 @@ static struct buffer buffers[MOST_BUFFERS];
 static size_t oldest, newest, dropped, pool_limit = USUAL_POOL_LIMIT;
 static long records, late_ms, is_unordered, untimed_every, drop_every, fatal_after;
 static _Atomic CUpti_ActivityKind enabled_kind;
-static atomic_bool has_subscriber, is_destroyed, has_failed;
+static atomic_bool has_subscriber, traces_calls, is_destroyed, has_failed;
 static atomic_int calls_since_failing;
 static _Atomic pid_t owner;
 static __thread bool is_in_callback;
@@ -128,7 +128,7 @@ static void forget_everything(void) {
     has_subscriber = false;
 }
 
-static void record(const struct launch *launch) {
+static void add_record(const struct launch *launch, CUpti_ActivityKind kind) {
     pthread_mutex_lock(&lock);
     if (++records == 1)
         atexit(destroy);
@@ -142,7 +142,7 @@ static void record(const struct launch *launch) {
     bool has_filled_one = buffer && !buffer->used;
     if (buffer) {
         CUpti_ActivityKernel9 *kernel = memset(buffer->bytes + buffer->used, 0, RECORD_BYTES);
-        kernel->kind = enabled_kind;
+        kernel->kind = kind;
         kernel->name = launch->name;
         kernel->deviceId = launch->device;
         if (!untimed_every || records % untimed_every) {
@@ -161,6 +161,12 @@ static void record(const struct launch *launch) {
         deliver(false, false);
 }
 
+static void record(const struct launch *launch) {
+    if (traces_calls)
+        add_record(&(struct launch){.name = ""}, CUPTI_ACTIVITY_KIND_DRIVER);
+    add_record(launch, enabled_kind);
+}
+
 CUptiResult cuptiGetVersion(uint32_t *version) {
     *version = VERSION;
     return CUPTI_SUCCESS;
@@ -171,8 +177,8 @@ int cuptiNewerCall(void);
 int cuptiNewerCall(void) { return 42; }
 #endif
 
-CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback, void *data) {
-    (void)callback, (void)data;
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc call, void *data) {
+    (void)call, (void)data;
     CUptiResult result = attach();
     if (result || atomic_exchange(&has_subscriber, true))
         return result ? result : CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
@@ -203,7 +209,10 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
     insist(kind != CUPTI_ACTIVITY_KIND_KERNEL || knob("PROFILER_SERIALISES", 0),
            "this kind runs one kernel at a time");
     CUptiResult result = attach();
-    if (result || (kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && kind != CUPTI_ACTIVITY_KIND_KERNEL))
+    if (kind == CUPTI_ACTIVITY_KIND_DRIVER)
+        traces_calls = true;
+    if (result ||
+        (kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && kind != CUPTI_ACTIVITY_KIND_KERNEL))
         return result;
     if (enabled_kind && enabled_kind != kind)
         return CUPTI_ERROR_NOT_COMPATIBLE;
@@ -222,6 +231,15 @@ CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
     enabled_kind = CUPTI_ACTIVITY_KIND_INVALID;
     pthread_mutex_unlock(&lock);
     return CUPTI_SUCCESS;
+}
+
+/* Older releases lack it altogether. */
+CUptiResult cuptiActivityGetEnabledKinds(CUpti_SubscriberHandle handle, CUpti_ActivityKind *kinds,
+                                         uint32_t *room, uint32_t *count) {
+    if (handle || kinds || room || !count || VERSION < CUPTI_API_VERSION)
+        return CUPTI_ERROR_NOT_SUPPORTED;
+    *count = (enabled_kind != CUPTI_ACTIVITY_KIND_INVALID) + traces_calls;
+    return attach();
 }
 
 CUptiResult cuptiActivityGetAttribute(CUpti_ActivityAttribute name, size_t *size, void *value) {
@@ -250,7 +268,8 @@ CUptiResult cuptiActivityFlushAll(uint32_t flag) {
     insist(getpid() == owner, "a flush in a forked child hangs");
     insist(VERSION != 130000, "a flush can crash this release");
     standin_flushes_begun++;
-    long pause_ms = knob("STANDIN_CUPTI_FLUSH_MS", 0), cpu_ms = knob("STANDIN_CUPTI_FLUSH_CPU_MS", 0);
+    long pause_ms = knob("STANDIN_CUPTI_FLUSH_MS", 0);
+    long cpu_ms = knob("STANDIN_CUPTI_FLUSH_CPU_MS", 0);
     if (pause_ms)
         usleep((useconds_t)pause_ms * 1000);
     double until_s = cpu_ms ? steady_s(CLOCK_THREAD_CPUTIME_ID) + (double)cpu_ms / 1e3 : 0;

@@ -12,7 +12,7 @@
 /* The probe's own size, so that size cannot tell the two apart. */
 #define BUFFER_BYTES (64 * 1024)
 #define MOST_BUFFERS 4096
-#define MUST(function, ...) insist(CALL(function)(__VA_ARGS__) == CUPTI_SUCCESS, #function " failed")
+#define MUST(function, ...) insist(!CALL(function)(__VA_ARGS__), #function " failed")
 
 #ifdef BY_POINTER
 #define CALLS(each)                                                                                \
@@ -47,7 +47,8 @@ static void lend(uint8_t **buffer, size_t *size, size_t *most_records) {
     *size = BUFFER_BYTES, *most_records = 0;
 }
 
-static void read_back(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid) {
+static void read_back(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size,
+                      size_t valid) {
     (void)context, (void)stream, (void)size;
     pthread_mutex_lock(&lock);
     size_t i = 0;
@@ -68,7 +69,8 @@ static void subscribe(void) {}
 static void unsubscribe(void) {}
 #else
 static CUpti_SubscriberHandle subscriber;
-static void ignore(void *data, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *about) {
+static void ignore(void *data, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                   const void *about) {
     (void)data, (void)domain, (void)id, (void)about;
 }
 static void subscribe(void) { MUST(cuptiSubscribe, &subscriber, ignore, NULL); }
@@ -84,6 +86,8 @@ void profiler_start(void) {
                                           : CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
     MUST(cuptiActivityRegisterCallbacks, lend, read_back);
     MUST(cuptiActivityEnable, kind);
+    if (knob("PROFILER_TRACES_CALLS", 0))
+        MUST(cuptiActivityEnable, CUPTI_ACTIVITY_KIND_DRIVER);
     flushes_before = standin_flushes_begun;
 }
 
