@@ -21,7 +21,8 @@
 #define EXITS_PATIENCE_NS (5 * SECOND_NS)
 
 static atomic_bool is_exiting;
-static __thread bool holds_gate_to_fork;
+/* Not a thread-local flag: in a loaded library those can crash a job's leak checker. */
+static _Atomic pthread_t forker_in_gate;
 
 /* The thread must be out of CUPTI before CUPTI's own destructors run. */
 static void before_exit(void) {
@@ -32,17 +33,22 @@ static void before_exit(void) {
 }
 
 /* Or the child would inherit whichever of CUPTI's and the loader's locks the thread holds. */
-static void before_fork(void) { holds_gate_to_fork = gate_enter(FORKS_PATIENCE_NS); }
+static void before_fork(void) {
+    if (gate_enter(FORKS_PATIENCE_NS))
+        forker_in_gate = pthread_self();
+}
 
 static void after_fork(void) {
-    if (holds_gate_to_fork)
+    if (forker_in_gate == pthread_self()) {
+        forker_in_gate = 0;
         gate_leave();
+    }
 }
 
 /* The connection would otherwise outlive the process that it speaks for. */
 static void after_fork_in_child(void) {
     gate_note_fork();
-    if (holds_gate_to_fork)
+    if (forker_in_gate == pthread_self())
         channel_close();
     after_fork();
 }

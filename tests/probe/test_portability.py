@@ -13,7 +13,7 @@ from tests.support.needs import ROOT, need
 
 OLDEST_GLIBC = (2, 28)
 # What glibc 2.28 has in libdl and libpthread alone.
-MOVED = re.compile(r"dl(?!_iterate)|sem_|pthread_(?!mutex_(un)?lock|setcancelstate)")
+MOVED = re.compile(r"dl(?!_iterate)|sem_|pthread_(?!mutex_(un)?lock|self|setcancelstate)")
 OLD_HEADERS = Path(os.environ.get("DYNAPOWER_OLD_HEADERS") or ROOT / "build/headers")
 
 
@@ -31,6 +31,7 @@ def test_it_asks_for_nothing_that_the_oldest_glibc_lacks():
     symbols = subprocess.check_output(["readelf", "-W", "--dyn-syms", PROBE], text=True)
     versions = dict(re.findall(r"UND (\w+)@GLIBC_([\d.]+)", symbols))
     assert "malloc" in versions
+    assert "__tls_get_addr" not in versions
     for name, version in versions.items():
         assert tuple(map(int, version.split("."))) <= OLDEST_GLIBC, name
         # Its loader refuses a versioned symbol that is not in the library named for it.

@@ -41,7 +41,8 @@ static _Atomic CUpti_ActivityKind enabled_kind;
 static atomic_bool has_subscriber, traces_calls, is_destroyed, has_failed;
 static atomic_int calls_since_failing;
 static _Atomic pid_t owner;
-static __thread bool is_in_callback;
+/* The leak checker misreads the other models in a library that is loaded late. */
+static __thread bool is_in_callback __attribute__((tls_model("initial-exec")));
 
 /* As C++ statics are: one handler from loading, and one from first use. A child runs them too. */
 static void destroy(void) {
