@@ -13,7 +13,7 @@ GPU_EXTRAS ?= test,test-gpu,cupti
 export GPU_KIT
 GPU_PIP := $(GPU_VENV)/bin/pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-gpu gpu-kit lint clean
+.PHONY: demo test test-gpu gpu-kit headers lint clean
 .PHONY: bench bench-cost bench-daemon bench-thermal bench-week bench-python
 
 demo: $(VENV)/.product
@@ -31,6 +31,16 @@ gpu-kit: $(GPU_VENV)/.from-index
 	$(GPU_PIP) wheel -c constraints.txt --wheel-dir $(GPU_KIT)/wheels '.[$(GPU_EXTRAS)]'
 	$(GPU_VENV)/bin/python -m tests.gpu.build $(GPU_KIT)/bin
 	echo '$(GPU_EXTRAS)' > $(GPU_KIT)/extras
+
+# CUPTI's older headers, which a test compares with those that the probe is built against.
+FETCH = $(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@
+headers: build/headers/11 build/headers/12
+
+build/headers/11: | $(BIN)/pip
+	$(FETCH) nvidia-cuda-cupti-cu11==11.8.87 nvidia-cuda-runtime-cu11==11.8.89 nvidia-cuda-nvcc-cu11==11.8.89
+
+build/headers/12: | $(BIN)/pip
+	$(FETCH) nvidia-cuda-cupti-cu12==12.9.79 nvidia-cuda-runtime-cu12==12.9.79 nvidia-cuda-nvcc-cu12==12.9.86
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
