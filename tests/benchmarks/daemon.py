@@ -179,6 +179,7 @@ def bench(name, libraries, timelines, warm_up_s, seconds):
         if case.has_phases:
             print(f"Stand-ins, {name}: {answers}", flush=True)
         assert all(job.gpu.writes for job in jobs), "a job was not steered"
+        assert len(multiprocessing.active_children()) == case.has_flood, "the flood stopped"
         assert "ERROR" not in site.log.read_text(), site.log.read_text()
 
 

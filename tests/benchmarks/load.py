@@ -108,8 +108,8 @@ class Job:
 
 def flood(uid, gpu, path):
     """As another user: full tables of names, full batches of new kernels, and new connections."""
-    os.setuid(uid)
     draw, probes = np.random.default_rng(0), []
+    os.setuid(uid)
     rows = np.ones(wire.MOST_ROWS, ROW)
     while True:
         gpu.busy_until_s, gpu.power_w, gpu.clock_mhz = time.time() + 5, DRAW_W, TOP_MHZ
