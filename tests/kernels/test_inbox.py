@@ -1,4 +1,7 @@
-from dynapower.kernels.inbox import MOST_KERNELS, Inbox
+import pytest
+
+from dynapower.kernels.catalog import MOST_KERNELS
+from dynapower.kernels.inbox import MOST_WAITING, Inbox
 from dynapower.kernels.mix import Kernel, Mix
 
 GEMM = Kernel("gemm")
@@ -36,6 +39,29 @@ def test_late_records_join_the_next_mix():
     for end_s in (2, 1.5, 3):
         inbox.add(1, mix(end_s), True, 3)
     assert inbox.take(3)[1] == Mix(2, 3, {GEMM: (2, 1.0)})
+
+
+def test_adding_says_when_a_mix_is_ready():
+    inbox = Inbox()
+    sent = [(1, 1, True), (2, 2, True), (1, 2, True), (1, 3, False), (2, 3, True)]
+    is_ready = [inbox.add(who, mix(end_s), is_whole, end_s) for who, end_s, is_whole in sent]
+    assert is_ready == [True, False, True, False, False]
+    assert inbox.launches == len(sent)
+
+
+@pytest.mark.parametrize("used", [(4e9, 0.5), (1, 1.8e10)])
+def test_what_no_gpu_could_have_done_is_not_believed(used):
+    inbox = Inbox()
+    inbox.add(1, Mix(0, 1, {GEMM: used}), True, 1)
+    inbox.add(1, mix(2), True, 2)
+    assert (inbox.take(2), inbox.launches) == ([mix(2)], 1)
+
+
+def test_mixes_do_not_pile_up_behind_a_gpu_that_hangs():
+    inbox = Inbox()
+    for end_s in range(1, 200):
+        inbox.add(1, mix(end_s), True, end_s)
+    assert len(inbox.take(200)) == MOST_WAITING
 
 
 def test_a_flood_of_tiny_batches_stays_small():

@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dynapower.kernels.mix import Kernel
+from dynapower.kernels import names
+from dynapower.kernels.kernel import OTHERS, Kernel
+from dynapower.kernels.names import NamePool
 from dynapower.kernels.wire import MAGIC, MOST_NAMES, Batch, Decoder, Encoder, WireError
 
 UUID = "GPU-00112233-4455-6677-8899-aabbccddeeff"
@@ -20,8 +22,8 @@ VERSION_1 = [
 ]
 
 
-def decoded(messages):
-    decoder = Decoder()
+def decoded(messages, decoder=None):
+    decoder = decoder or Decoder()
     return [decoder.decode(message) for message in messages][-1]
 
 
@@ -45,6 +47,30 @@ def test_version_1_is_what_is_read_and_written():
 def test_bad_messages_are_refused(messages):
     with pytest.raises(WireError):
         decoded(messages)
+
+
+def test_a_name_is_plain_text_whatever_was_sent():
+    batch = decoded([VERSION_1[0].replace(b"gemm", "\x1b[2J\né".encode()), VERSION_1[1]])
+    assert list(batch.usage) == [Kernel("?[2J???", 64, 128)]
+
+
+def test_a_users_connections_share_their_names_and_give_them_back():
+    pool = NamePool()
+    decoders = [Decoder(pool) for _ in range(2)]
+    (first,), (second,) = (decoded(VERSION_1, decoder).usage for decoder in decoders)
+    assert first.name is second.name
+    for decoder in decoders:
+        assert pool.bytes > 0
+        decoder.close()
+    assert pool.bytes == 0
+
+
+def test_names_past_a_users_bound_still_count_as_other_kernels(monkeypatch):
+    monkeypatch.setattr(names, "MOST_BYTES_PER_USER", 400)
+    pool, usage = NamePool(), {Kernel(name, 1, 1): (1, 0.25) for name in ("a", "b" * 99, "c")}
+    batch = decoded(Encoder().encode(BATCH._replace(usage=usage)), Decoder(pool))
+    assert batch.usage == {Kernel("a", 1, 1): (1, 0.25), Kernel(OTHERS.name, 1, 1): (2, 0.5)}
+    assert pool.bytes <= 400
 
 
 @given(st.integers(0, 4), st.binary(max_size=120), st.integers(8, 71))

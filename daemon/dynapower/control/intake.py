@@ -5,17 +5,19 @@ import math
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
 from dynapower.control.decision import Observation
 from dynapower.control.notebook import Notebook
 from dynapower.control.phases import Phase, PhaseTracker, Placed
 from dynapower.control.sampler import Sample, Sampler
 from dynapower.control.settling import Settling
-from dynapower.kernels.mix import Kernel, Mix
+from dynapower.kernels.mix import Kernel, Mix, is_packed, without
+from dynapower.kernels.packed import Layout, PackedUsage
 
 # After this long with no kernel records, or three iterations if that is longer, go by the clock.
 SILENT_AFTER_S = 6.0
 DIGEST_EVERY_S = 1.9
-MOST_KERNELS = 16384
 
 
 class KernelPatterns:
@@ -26,15 +28,30 @@ class KernelPatterns:
         self._pattern = re.compile(either or "(?!)", re.IGNORECASE)
         self._seen: set[Kernel] = set()
         self._matching: set[Kernel] = set()
+        self._layout: Layout | None = None
+        self._slots_seen = 0
+        self._matching_slots = np.zeros(0, np.intp)
 
     def among(self, mix: Mix) -> set[Kernel]:
+        if is_packed(mix.usage):
+            return self._among_slots(mix.usage)
         if not self._seen.issuperset(mix.usage):
-            if len(self._seen) > MOST_KERNELS:
-                self._seen, self._matching = set(), set()
             new = mix.usage.keys() - self._seen
             self._seen |= new
             self._matching |= {kernel for kernel in new if self._pattern.match(kernel.name)}
-        return self._matching.intersection(mix.usage) if self._matching else self._matching
+        return self._matching.intersection(mix.usage) if self._matching else set()
+
+    def _among_slots(self, usage: PackedUsage) -> set[Kernel]:
+        kernels, width, slots = usage.layout.kernels, len(usage.launches), self._matching_slots
+        if usage.layout is not self._layout or width < self._slots_seen:
+            self._layout, self._slots_seen, slots = usage.layout, 0, slots[:0]
+        if width > self._slots_seen:
+            new = range(self._slots_seen, width)
+            found = [slot for slot in new if self._pattern.match(kernels[slot].name)]
+            self._matching_slots = slots = np.append(slots, np.array(found, np.intp))
+            self._slots_seen = width
+        running = slots[usage.launches[slots].nonzero()].tolist() if len(slots) else ()
+        return set(map(kernels.__getitem__, running))
 
 
 class Intake:
@@ -80,11 +97,13 @@ class Intake:
                 study.stay(item.rung, item.seconds)
 
     def _take_mix(self, now_s: float, mix: Mix) -> None:
-        for launches, _ in mix.usage.values():
-            self.launches += launches
+        if is_packed(mix.usage):
+            self.launches += mix.usage.launch_count
+        else:
+            for launches, _ in mix.usage.values():
+                self.launches += launches
         if spinning := self._spinning.among(mix):
-            usage = {kernel: used for kernel, used in mix.usage.items() if kernel not in spinning}
-            mix = Mix(mix.start_s, mix.end_s, usage)
+            mix = Mix(mix.start_s, mix.end_s, without(mix.usage, spinning))
         if not mix.usage:
             return
         placed = self.tracker.add(mix)

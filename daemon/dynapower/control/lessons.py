@@ -43,6 +43,8 @@ def lesson(study: Study, shares: Shares) -> Lesson | None:
     if response is None or study.progress is None or study.is_contradicted:
         return None
     shares = heaviest(shares)
+    if not shares:
+        return None
     name = "mix-" + hashlib.blake2b(repr(sorted(shares)).encode(), digest_size=4).hexdigest()
     phase = PhaseModel(name, shares, response, "learned", study.seconds)
     return Lesson(phase, study.kernels.models(shares, response.draw_w))

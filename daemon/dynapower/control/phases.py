@@ -5,8 +5,8 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dynapower.control.rhythm import Rhythm, RhythmFinder
-from dynapower.kernels.mix import Kernel, Mix, Shares, overlap, time_shares, total_usage
+from dynapower.control.rhythm import LONGEST_S, MOST_MIXES, Rhythm, RhythmFinder
+from dynapower.kernels.mix import Mix, Shares, blended, coverage, overlap, time_shares, total_usage
 
 # Neighbouring mixes of one phase differ by up to 30%, so only less than this is foreign.
 BELONGS = 0.5
@@ -16,7 +16,7 @@ RECOGNISED = 0.6
 CONFIRMATIONS = 3
 # Visits shorter than this are over before a limit could follow them.
 TOO_SHORT_S = 4.0
-MOST_PHASES = 32
+MOST_PHASES = 16
 # A phase that has not run for this long has no claim on the budget.
 FORGET_AFTER_S = 900.0
 # With this many new phases in a minute, kernels say nothing steady about the job.
@@ -26,7 +26,7 @@ CHURN = 8
 @dataclass(eq=False)
 class Phase:
     name: str
-    shares: dict[Kernel, float]
+    shares: Shares
     rhythm: Rhythm | None = None
     visits: int = 0
     visit_s: float = 0.0
@@ -43,14 +43,10 @@ class Phase:
 
     def blend(self, shares: Shares) -> None:
         self.blends += 1
-        weight = max(1 / self.blends, 0.02)
-        blended = {kernel: share * (1 - weight) for kernel, share in self.shares.items()}
-        for kernel, share in shares.items():
-            blended[kernel] = blended.get(kernel, 0.0) + share * weight
-        self.shares = {kernel: share for kernel, share in blended.items() if share > 1e-5}
+        self.shares = blended(self.shares, shares, max(1 / self.blends, 0.02), least=1e-5)
 
     def coverage(self, shares: Shares) -> float:
-        return sum([share for kernel, share in shares.items() if kernel in self.shares])
+        return coverage(shares, self.shares)
 
 
 class Placed(NamedTuple):
@@ -91,7 +87,8 @@ class PhaseTracker:
         if rhythm and phase and rhythm.period_s > 1.5 * phase.period_s:
             phase = self._adopt(rhythm, mix.start_s)
         # With the same kernels, only the proportions can have changed: that can wait two batches.
-        is_altered, self._kernel_count = len(mix.usage) != self._kernel_count, len(mix.usage)
+        count = len(mix.usage)
+        is_altered, self._kernel_count = count != self._kernel_count, count
         is_due = onsets or is_altered or self._strangers or len(self._since_check) % 3 == 0
         if phase is None or (is_due and not self._belongs(time_shares(mix.usage), phase)):
             return self._hold(mix)
@@ -139,7 +136,7 @@ class PhaseTracker:
                 phase = self._review_iteration(phase, phase.rhythm, seen)
             self._is_whole = True
             seen.clear()
-        elif sum(min(m.end_s - m.start_s, 0.5) for m in seen) > 3 * phase.period_s + 2:
+        elif len(seen) >= MOST_MIXES or _running_s(seen) > 3 * phase.period_s + 2:
             phase.rhythm = None  # kernels run on, but the marker has stopped
         seen.append(mix)
         return phase
@@ -149,7 +146,7 @@ class PhaseTracker:
         end_s = mixes[-1].end_s
         if overlap(shares, phase.shares) >= BELONGS:
             phase.blend(shares)
-            length_s = min(end_s - mixes[0].start_s, 1.5 * rhythm.period_s)
+            length_s = min(end_s - mixes[0].start_s, 1.5 * rhythm.period_s, 2 * LONGEST_S)
             phase.rhythm = rhythm._replace(period_s=0.9 * rhythm.period_s + 0.1 * length_s)
             return phase
         other = self._identify(shares, end_s)
@@ -157,7 +154,7 @@ class PhaseTracker:
         self._enter(other, end_s)
         return other
 
-    def _identify(self, shares: dict[Kernel, float], now_s: float) -> Phase:
+    def _identify(self, shares: Shares, now_s: float) -> Phase:
         best = max(self.phases, key=lambda phase: overlap(shares, phase.shares), default=None)
         if best and overlap(shares, best.shares) >= RECOGNISED:
             return best
@@ -182,3 +179,8 @@ class PhaseTracker:
             left.visit_s += (now_s - self._entered_s - left.visit_s) / min(left.visits, 3)
             left.left_s = now_s
         self.current, self._entered_s = phase, now_s
+
+
+def _running_s(mixes: list[Mix]) -> float:
+    """The time that they cover, less any pauses."""
+    return sum([min(mix.end_s - mix.start_s, 0.5) for mix in mixes])

@@ -3,8 +3,11 @@
 import math
 from typing import Literal
 
+import numpy as np
+
 from dynapower.control.sampler import Sample
-from dynapower.kernels.mix import Kernel
+from dynapower.kernels.mix import AnyUsage, Kernel, is_packed
+from dynapower.kernels.packed import Layout, PackedUsage, Vector, aligned
 from dynapower.models.evidence import Evidence
 
 Judge = Literal["auto", "throughput", "latency"]
@@ -19,19 +22,50 @@ RUSH_LASTS_S = 20.0
 LONGEST_PAUSE = 3
 # A job's pace wanders by itself, so only samples within about ten seconds are compared.
 PACE_DRIFT = 0.01
-MOST_KERNELS = 8192
+
+
+class Work:
+    """Work is launches, each weighted by the duration that its kernel had when first seen."""
+
+    def __init__(self) -> None:
+        self._weights: dict[Kernel, float] = {}
+        self._layout: Layout | None = None
+        self._slot_weights: Vector = np.zeros(0)
+
+    def measure(self, usage: AnyUsage) -> tuple[float, float]:
+        """The work, and the seconds of kernel time that it took."""
+        if is_packed(usage):
+            return self._of_slots(usage), usage.busy_s
+        weights = self._weights
+        work = busy_s = 0.0
+        for kernel, (launches, seconds) in usage.items():
+            weight = weights.get(kernel)
+            if weight is None:
+                weight = weights[kernel] = seconds / launches
+            work += launches * weight
+            busy_s += seconds
+        return work, busy_s
+
+    def _of_slots(self, usage: PackedUsage) -> float:
+        if usage.layout is not self._layout:
+            self._layout, self._slot_weights = usage.layout, np.zeros(0)
+        weights, launches = aligned(self._slot_weights, usage.launches)
+        new = np.logical_and(launches, weights == 0).nonzero()[0]
+        if len(new):
+            weights[new] = usage.seconds[new] / launches[new]
+        self._slot_weights = weights
+        return float(weights.dot(launches))
 
 
 class Progress:
-    """Work is launches, each weighted by the duration that its kernel had when first seen.
+    """How long a phase's work takes on each rung.
 
     Two things are tracked: wall time per work, which is what a batch job's owner waits for, and
     kernel time per work, which is what a server's clients wait for.
     """
 
     def __init__(self, rungs: int, judge: Judge) -> None:
-        self._judge = judge
-        self._weights: dict[Kernel, float] = {}
+        self._judge, self._work = judge, Work()
         self._throughput = Evidence(rungs, first_noise=0.03, least_noise=0.004, drift=PACE_DRIFT)
         self.durations = Evidence(rungs, first_noise=0.03, least_noise=0.004, drift=PACE_DRIFT)
         self._usual: tuple[float, float] | None = None
@@ -51,16 +85,7 @@ class Progress:
         return self.follows_demand and self._calm_s < RUSH_LASTS_S
 
     def add(self, sample: Sample) -> None:
-        weights = self._weights
-        work = busy_s = 0.0
-        for kernel, (launches, seconds) in sample.usage.items():
-            weight = weights.get(kernel)
-            if weight is None:
-                weight = seconds / launches
-                if len(weights) < MOST_KERNELS:
-                    weights[kernel] = weight
-            work += launches * weight
-            busy_s += seconds
+        work, busy_s = self._work.measure(sample.usage)
         if work <= 0 or busy_s <= 0:
             return
         pace, stretch = math.log(sample.seconds / work), math.log(busy_s / work)

@@ -1,16 +1,17 @@
 """Finds a job's iterations from the kernels that come back at steady intervals."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Set
 from typing import NamedTuple
 
-from dynapower.kernels.mix import Kernel, Mix, Usage, busy_seconds
+from dynapower.kernels.mix import AnyUsage, Kernel, Mix, busy_seconds, newcomers
 
 # Shorter iterations blur into one batch. Longer ones are followed as phases.
 SHORTEST_S, LONGEST_S = 0.5, 15.0
 # The last three intervals must agree this well.
 STEADY_WITHIN = 0.25
-MOST_KERNELS = 8192
+# An iteration with more mixes than this is given up on: five a second, for three of the longest.
+MOST_MIXES = 240
 # Stands for the end of a stretch with no kernels, which marks iterations as well as any kernel.
 PAUSE = Kernel("(pause)")
 
@@ -22,38 +23,45 @@ class Rhythm(NamedTuple):
 
 class RhythmFinder:
     def __init__(self) -> None:
-        self._previous: Usage = {}
-        self._onsets: dict[Kernel, deque[float]] = {}
+        self._previous: AnyUsage = {}
+        # The last few times at which each kernel began to run.
+        self._onsets: dict[Kernel, tuple[float, ...]] = {}
         self._recent: deque[Mix] = deque(maxlen=int(LONGEST_S * 10))
 
     def add(self, mix: Mix) -> tuple[Set[Kernel], Rhythm | None]:
         """The kernels that have just begun to run, and the slowest steady rhythm among them."""
-        onsets = mix.usage.keys() - self._previous.keys()
+        onsets = newcomers(mix.usage, self._previous)
         self._previous = mix.usage
         self._recent.append(mix)
         span_s = mix.end_s - mix.start_s
         if span_s > SHORTEST_S and busy_seconds(mix.usage) < span_s / 2:
             onsets.add(PAUSE)
-        if not onsets:
-            return onsets, None
-        if len(self._onsets) > MOST_KERNELS:
-            self._onsets.clear()
-        steady = [rhythm for kernel in onsets if (rhythm := self._note(kernel, mix.end_s))]
-        return onsets, max(steady, key=lambda r: (r.period_s, r.marker), default=None)
+        return onsets, self._note(onsets, mix.end_s) if onsets else None
 
     def last(self, seconds: float) -> list[Mix]:
         since_s = self._recent[-1].end_s - seconds
         return [mix for mix in self._recent if mix.end_s > since_s]
 
-    def _note(self, kernel: Kernel, at_s: float) -> Rhythm | None:
-        times = self._onsets.setdefault(kernel, deque(maxlen=4))
-        times.append(at_s)
-        if len(times) < 4:
-            return None
-        gaps = (times[1] - times[0], times[2] - times[1], times[3] - times[2])
-        period_s = sum(gaps) / 3
-        # Onsets are only known to the nearest batch.
-        is_steady = max(gaps) - min(gaps) <= STEADY_WITHIN * period_s + 0.21
-        return (
-            Rhythm(kernel, period_s) if is_steady and SHORTEST_S <= period_s <= LONGEST_S else None
-        )
+    def _note(self, onsets: Set[Kernel], at_s: float) -> Rhythm | None:
+        # Hundreds of kernels begin together, and those with the same past are judged once.
+        alike: dict[tuple[float, ...], list[Kernel]] = defaultdict(list)
+        for kernel in onsets:
+            alike[self._onsets.get(kernel, ())].append(kernel)
+        steady = []
+        for before, kernels in alike.items():
+            times = (*before[-3:], at_s)
+            self._onsets.update(dict.fromkeys(kernels, times))
+            if period_s := _steady_period_s(times):
+                steady.append(Rhythm(max(kernels), period_s))
+        return max(steady, key=lambda r: (r.period_s, r.marker), default=None)
+
+
+def _steady_period_s(times: tuple[float, ...]) -> float | None:
+    if len(times) < 4:
+        return None
+    gaps = (times[1] - times[0], times[2] - times[1], times[3] - times[2])
+    period_s = sum(gaps) / 3
+    if not SHORTEST_S <= period_s <= LONGEST_S:
+        return None
+    # Onsets are only known to the nearest batch.
+    return period_s if max(gaps) - min(gaps) <= STEADY_WITHIN * period_s + 0.21 else None

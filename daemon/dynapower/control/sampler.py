@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dynapower.control.phases import Phase, Placed
+from dynapower.control.rhythm import MOST_MIXES
 from dynapower.control.settling import Settling, Span
-from dynapower.kernels.mix import Mix, Usage, total_usage
+from dynapower.kernels.mix import AnyUsage, Mix, total_usage
 
 # Samples are short while a rung is new, when they are needed soon, and longer after that.
 SAMPLE_S, LONG_SAMPLE_S, LONG_AFTER_S = 0.95, 2.95, 6.0
@@ -21,7 +22,7 @@ class Sample(NamedTuple):
     rung: int
     seconds: float
     end_s: float
-    usage: Usage
+    usage: AnyUsage
     clocks_mhz: list[float]
     power_w: float | None
     power_seconds: float
@@ -82,6 +83,8 @@ class Sampler:
                     yield self._cut(run)
             if self._open or (starts and mix.start_s >= run.span.clean_from_s - 1e-6):
                 self._open.append(mix)
+            if len(self._open) > MOST_MIXES:
+                self._open = []
             self._read_s = mix.end_s
         yield from self._charge()
 

@@ -1,6 +1,7 @@
 """All that the governor has found out about one phase."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,9 @@ MEMORY_LASTS_S = 900.0
 # Power wanders with temperature, over minutes. A server's follows demand, which is quicker.
 POWER_DRIFT, DEMAND_DRIFT = 0.0003, 0.01
 
+# A prediction, or a way to look one up. It is only needed after the first reference.
+Recall = Prediction | Callable[[], Prediction | None] | None
+
 
 class Beliefs(NamedTuple):
     clock: Belief
@@ -35,9 +39,7 @@ class Beliefs(NamedTuple):
 class Study:
     """With no `progress` it is blind, and takes the fall in the clock for the slowdown."""
 
-    def __init__(
-        self, ladder: Ladder, progress: Progress | None, prediction: Prediction | None
-    ) -> None:
+    def __init__(self, ladder: Ladder, progress: Progress | None, prediction: Recall) -> None:
         self.ladder, self.progress = ladder, progress
         self.stays_s = [0.0] * len(ladder)
         self.seconds = 0.0
@@ -159,7 +161,9 @@ class Study:
     def _infer(self) -> Beliefs:
         if self.draw_w and abs(self.draw_w / self.priors.draw_w - 1) > 0.01:
             self.priors = Priors(self.ladder, self.draw_w)
-        if self._prediction and self.draw_w:
+        if callable(self._prediction) and self.draw_w:
+            self._prediction = self._prediction()
+        if isinstance(self._prediction, Prediction) and self.draw_w:
             self.remembered, self._prediction = self.priors.remembered(self._prediction), None
         clock = self.clock.infer(self.priors.clock)
         self.clock.expect(clock)

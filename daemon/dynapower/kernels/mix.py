@@ -1,22 +1,21 @@
-"""Kernel identity, and the mix of kernels in a window of time."""
+"""The mix of kernels in a window of time, and the sums that are done on it.
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+The daemon's mixes are packed. The simulator's and the store's are dictionaries, which are quicker
+for a few kernels. Each function takes either, and gives the same answer for both.
+"""
 
+from collections.abc import Iterable, Mapping, Set
+from functools import reduce
+from typing import NamedTuple, TypeGuard
 
-class Kernel(NamedTuple):
-    """A name and a launch size. In the store, a size of 0 stands for any size."""
+import numpy as np
 
-    name: str
-    blocks: int = 0
-    threads: int = 0
-
-    def any_size(self) -> "Kernel":
-        return Kernel(self.name)
-
+from dynapower.kernels.kernel import Kernel as Kernel
+from dynapower.kernels.packed import PackedShares, PackedUsage, aligned
 
 # Launches, and the seconds that they ran for in all.
 Usage = dict[Kernel, tuple[float, float]]
+AnyUsage = Mapping[Kernel, tuple[float, float]]
 # Each kernel's fraction of the kernel time.
 Shares = Mapping[Kernel, float]
 
@@ -26,35 +25,106 @@ class Mix(NamedTuple):
 
     start_s: float
     end_s: float
-    usage: Usage
+    usage: AnyUsage
 
 
-def add_usage(total: Usage, more: Usage) -> None:
+def is_packed(usage: AnyUsage) -> TypeGuard[PackedUsage]:
+    return type(usage) is PackedUsage  # `isinstance` is slow for a Mapping's subclasses
+
+
+def add_usage(total: Usage, more: AnyUsage) -> None:
     for kernel, used in more.items():
         before = total.get(kernel)
         total[kernel] = used if before is None else (before[0] + used[0], before[1] + used[1])
 
 
-def total_usage(mixes: Iterable[Mix]) -> Usage:
+def summed(usages: Iterable[AnyUsage]) -> AnyUsage:
+    parts = [usage for usage in usages if usage]
+    if parts and is_packed(first := parts[0]):
+        packed = [each for each in parts if is_packed(each) and each.layout is first.layout]
+        if len(packed) == len(parts):
+            return reduce(PackedUsage.__add__, packed)
     total: Usage = {}
-    for mix in mixes:
-        add_usage(total, mix.usage)
+    for usage in parts:
+        add_usage(total, usage)
     return total
 
 
-def busy_seconds(usage: Usage) -> float:
-    return sum([used[1] for used in usage.values()])
+def total_usage(mixes: Iterable[Mix]) -> AnyUsage:
+    return summed([mix.usage for mix in mixes])
 
 
-def time_shares(usage: Usage) -> dict[Kernel, float]:
+def scaled(usage: AnyUsage, factor: float) -> AnyUsage:
+    if is_packed(usage):
+        return PackedUsage.of(usage.layout, usage.launches * factor, usage.seconds * factor)
+    return {kernel: (used[0] * factor, used[1] * factor) for kernel, used in usage.items()}
+
+
+def without(usage: AnyUsage, kernels: Set[Kernel]) -> AnyUsage:
+    """`kernels` are some of those in `usage`."""
+    if is_packed(usage):
+        return usage.without(kernels)
+    return {kernel: used for kernel, used in usage.items() if kernel not in kernels}
+
+
+def newcomers(usage: AnyUsage, before: AnyUsage) -> set[Kernel]:
+    if is_packed(usage) and is_packed(before) and usage.layout is before.layout:
+        now, then = aligned(usage.launches, before.launches)
+        return set(usage.layout.at(np.logical_and(now, then == 0)))
+    return usage.keys() - before.keys()
+
+
+def busy_seconds(usage: AnyUsage) -> float:
+    return usage.busy_s if is_packed(usage) else sum([used[1] for used in usage.values()])
+
+
+def time_shares(usage: AnyUsage) -> Shares:
     busy_s = busy_seconds(usage)
-    return {kernel: used[1] / busy_s for kernel, used in usage.items()} if busy_s > 0 else {}
+    if busy_s <= 0:
+        return {}
+    if is_packed(usage):
+        return PackedShares(usage.layout, usage.seconds / busy_s)
+    return {kernel: used[1] / busy_s for kernel, used in usage.items()}
+
+
+def heaviest_shares(shares: Shares, count: int) -> dict[Kernel, float]:
+    """Heaviest first."""
+    if type(shares) is PackedShares:
+        return shares.heaviest(count)
+    return dict(sorted(shares.items(), key=lambda item: -item[1])[:count])
 
 
 def overlap(first: Shares, second: Shares) -> float:
     """The share of kernel time that two mixes have in common: 1 if alike, 0 if disjoint."""
+    if type(first) is PackedShares and _is_like(second, first):
+        return float(np.add.reduce(np.minimum(*aligned(first.shares, second.shares))))
     common = 0.0
     for kernel, share in first.items():
         other = second.get(kernel, 0.0)
         common += share if share < other else other
     return common
+
+
+def coverage(shares: Shares, known: Shares) -> float:
+    """The share of kernel time that is spent in kernels which `known` has too."""
+    if type(shares) is PackedShares and _is_like(known, shares):
+        ours, theirs = aligned(shares.shares, known.shares)
+        return float(np.add.reduce(ours, where=theirs != 0))
+    return sum([share for kernel, share in shares.items() if kernel in known])
+
+
+def blended(old: Shares, new: Shares, weight: float, least: float) -> Shares:
+    """`old`, moved by `weight` towards `new`. Shares that are not above `least` are dropped."""
+    if type(old) is PackedShares and _is_like(new, old):
+        before, after = aligned(old.shares, new.shares)
+        vector = before * (1 - weight) + after * weight
+        vector[vector <= least] = 0
+        return PackedShares(old.layout, vector)
+    both = {kernel: share * (1 - weight) for kernel, share in old.items()}
+    for kernel, share in new.items():
+        both[kernel] = both.get(kernel, 0.0) + share * weight
+    return {kernel: share for kernel, share in both.items() if share > least}
+
+
+def _is_like(shares: Shares, packed: PackedShares) -> TypeGuard[PackedShares]:
+    return type(shares) is PackedShares and shares.layout is packed.layout

@@ -4,7 +4,11 @@ import struct
 import uuid
 from typing import NamedTuple
 
-from dynapower.kernels.mix import Kernel, Usage
+import numpy as np
+
+from dynapower.kernels.mix import AnyUsage
+from dynapower.kernels.names import NamePool, NameTable
+from dynapower.kernels.rows import Rows
 
 MAGIC, VERSION = 0x52575044, 1
 MOST_BYTES, MOST_ROWS, MOST_NAMES, MOST_NAME_BYTES = 65536, 2048, 4096, 512
@@ -20,7 +24,10 @@ REASONS = {
 _HEADER = struct.Struct("=IHH")
 _BATCH = struct.Struct("=16sQQII")
 _ROW = struct.Struct("=IIIIQ")
+_ROWS = np.dtype([("name", "u4"), ("size", "i8"), ("launches", "u4"), ("busy_ns", "u8")])
 _STOOD_DOWN = struct.Struct("=I36s")
+# Text reaches logs and terminals, and one wide character would make each of its bytes take four.
+_PRINTABLE = bytes(byte if 32 <= byte < 127 or not byte else ord("?") for byte in range(256))
 
 
 class WireError(Exception):
@@ -33,7 +40,7 @@ class Batch(NamedTuple):
     gpu_uuid: str
     start_s: float
     end_s: float
-    usage: Usage
+    usage: AnyUsage
     lost: int = 0
 
 
@@ -49,8 +56,12 @@ class StoodDown(NamedTuple):
 class Decoder:
     """One for each connection, since a name is sent once and then known by its number."""
 
-    def __init__(self) -> None:
-        self._names: list[str] = []
+    def __init__(self, pool: NamePool | None = None) -> None:
+        self._table = NameTable(pool or NamePool())
+
+    def close(self) -> None:
+        """Gives its names back to the pool."""
+        self._table.close()
 
     def decode(self, message: bytes) -> Batch | StoodDown | None:
         if not _HEADER.size <= len(message) <= MOST_BYTES:
@@ -65,31 +76,38 @@ class Decoder:
             self._add_names(body)
         elif kind == STOOD_DOWN and len(body) == _STOOD_DOWN.size:
             reason, job = _STOOD_DOWN.unpack(body)
-            job_id = job.partition(b"\0")[0].decode(errors="replace")
+            job_id = job.partition(b"\0")[0].translate(_PRINTABLE).decode()
             return StoodDown(job_id, REASONS.get(reason, f"reason {reason}"))
         # A newer probe may send kinds that this daemon can do without.
         return None
 
     def _add_names(self, body: bytes) -> None:
-        *names, rest = body.split(b"\0", MOST_NAMES - len(self._names))
-        if rest or any(len(name) >= MOST_NAME_BYTES for name in names):
+        text = body.translate(_PRINTABLE).decode()
+        *names, rest = text.split("\0", MOST_NAMES - self._table.count)
+        if rest or max(map(len, names), default=0) >= MOST_NAME_BYTES:
             raise WireError("too many names, or one that is too long or unfinished")
-        self._names += [name.decode(errors="replace") for name in names]
+        self._table.extend(names)
 
     def _batch(self, body: bytes) -> Batch:
         if len(body) < _BATCH.size:
             raise WireError("a batch with no header")
-        gpu, start_ns, end_ns, lost, rows = _BATCH.unpack_from(body)
-        if rows > MOST_ROWS or len(body) != _BATCH.size + rows * _ROW.size or end_ns < start_ns:
+        gpu, start_ns, end_ns, lost, count = _BATCH.unpack_from(body)
+        if count > MOST_ROWS or len(body) != _BATCH.size + count * _ROW.size or end_ns < start_ns:
             raise WireError("a batch that contradicts its header")
-        usage: Usage = {}
-        for name, blocks, threads, launches, busy_ns in _ROW.iter_unpack(body[_BATCH.size :]):
-            if name >= len(self._names) or not launches:
-                raise WireError("a row with an unknown name or no launches")
-            kernel = Kernel(self._names[name], blocks, threads)
-            before = usage.get(kernel, (0, 0.0))
-            usage[kernel] = (before[0] + launches, before[1] + max(busy_ns, 1) / 1e9)
-        return Batch(f"GPU-{uuid.UUID(bytes=gpu)}", start_ns / 1e9, end_ns / 1e9, usage, lost)
+        table, rows = self._table, np.frombuffer(body, _ROWS, count, _BATCH.size)
+        numbers, launches = rows["name"].astype(np.intp), rows["launches"].astype(float)
+        if count and (numbers[numbers.argmax()] >= table.count or not launches[launches.argmin()]):
+            raise WireError("a row with an unknown name or no launches")
+        if not table.is_whole:
+            numbers = np.minimum(numbers, len(table.names) - 1)
+        seconds = np.maximum(rows["busy_ns"].astype(float), 1.0) / 1e9
+        usage = Rows(table.names, numbers, table.keys[numbers], rows["size"], launches, seconds)
+        return Batch(_uuid_text(gpu), start_ns / 1e9, end_ns / 1e9, usage, lost)
+
+
+def _uuid_text(raw: bytes) -> str:
+    text = raw.hex()
+    return f"GPU-{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
 
 class Encoder:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dynapower.kernels.mix import Kernel, Shares, overlap
+from dynapower.kernels.kernel import OTHERS
+from dynapower.kernels.mix import Kernel, Shares, heaviest_shares, overlap
 from dynapower.models.entries import KernelModel, Library, PhaseModel
 from dynapower.models.response import Point, Response
 
@@ -26,7 +27,10 @@ class Prediction:
 
 
 def heaviest(shares: Shares) -> dict[Kernel, float]:
-    return dict(sorted(shares.items(), key=lambda item: -item[1])[:KERNELS_PER_PHASE])
+    """Those that are worth storing. What one job's `OTHERS` did says nothing of another's."""
+    kept = heaviest_shares(shares, KERNELS_PER_PHASE)
+    kept.pop(OTHERS, None)
+    return kept
 
 
 def likeness(shares: Shares, phase: PhaseModel) -> float:
@@ -63,11 +67,13 @@ def _blend(
     limits = np.unique(np.concatenate([phase.response.settings for _, phase in related]))
     slowdown, spread, power_w = np.zeros((3, len(limits)))
     total = sum(score for score, _ in related)
+    # Related phases have most of their kernels in common, and each is a query.
+    their_models = library.kernels({kernel for _, phase in related for kernel in phase.shares})
     for score, phase in related:
         response, weight = phase.response, score / total
         # A limit squeezes two mixes alike when it is the same fraction of what each draws.
         equivalent = limits * response.draw_w / draw_w
-        theirs = _sensitivity(phase.shares, library.kernels(phase.shares))
+        theirs = _sensitivity(phase.shares, their_models)
         scale = weight * sensitivity / theirs
         slowdown += scale * response.slowdown(equivalent)
         spread += scale * response.slowdown_sd(equivalent)
