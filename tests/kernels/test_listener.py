@@ -119,9 +119,11 @@ def test_a_users_connections_are_bounded(daemon, monkeypatch):
 
 
 def test_a_users_connections_take_turns(daemon):
-    for _ in range(3 * MESSAGES_PER_TURN):
-        daemon.connect(*[MESSAGE] * 10)
-    daemon.poll(times=4)
+    probes = [daemon.connect() for _ in range(3 * MESSAGES_PER_TURN)]
+    daemon.poll()
+    for probe in probes * 10:
+        probe.send(MESSAGE)
+    daemon.poll(times=3)
     senders = [sender for _, sender, _ in daemon.received]
     assert len(set(senders)) == len(senders) == 3 * MESSAGES_PER_TURN
 

@@ -6,6 +6,7 @@ from pytest import approx
 
 from dynapower.control.intake import KernelPatterns
 from dynapower.control.progress import Work
+from dynapower.control.rhythm import RhythmFinder
 from dynapower.kernels import mix
 from dynapower.kernels.catalog import Catalog
 from dynapower.kernels.mix import Kernel, Mix
@@ -26,7 +27,7 @@ def answers(first, second):
     total = mix.summed([first, mix.scaled(second, 0.5)])
     return [
         [patterns.among(Mix(0, 1, usage)) for usage in (first, second, first)],
-        (len(second), bool(second), mix.newcomers(second, first), mix.newcomers(first, second)),
+        (len(second), bool(second), len(total)),
         dict(mix.without(first, patterns.among(Mix(0, 1, first)))),
         dict(total),
     ], [
@@ -41,6 +42,20 @@ def answers(first, second):
 def test_packed_mixes_give_the_same_answers(first, second):
     exact, rounded = answers(first, second)
     assert answers(*packed(first, second)) == (exact, list(map(approx, rounded)))
+
+
+@given(st.lists(USAGES, min_size=1, max_size=5))
+def test_packed_mixes_have_the_same_rhythm(iteration):
+    def rhythms(usages):
+        finder = RhythmFinder()
+        return [
+            (finder.add(Mix(tick, tick + 1, usage), 0), finder.has_begun(Kernel("a", 1, 32)))
+            for tick, usage in enumerate(usages)
+        ]
+
+    # Whether half of a second was busy must not hang on rounding.
+    usages = [{k: (n, 0.2) for k, (n, _) in usage.items()} for usage in iteration] * 5
+    assert rhythms(packed(*usages)) == rhythms(usages)
 
 
 @given(USAGES, USAGES)

@@ -5,8 +5,6 @@ import math
 import re
 from collections.abc import Sequence
 
-import numpy as np
-
 from dynapower.control.decision import Observation
 from dynapower.control.notebook import Notebook
 from dynapower.control.phases import Phase, PhaseTracker, Placed
@@ -29,8 +27,7 @@ class KernelPatterns:
         self._seen: set[Kernel] = set()
         self._matching: set[Kernel] = set()
         self._layout: Layout | None = None
-        self._slots_seen = 0
-        self._matching_slots = np.zeros(0, np.intp)
+        self._slots_seen = self._matching_bits = 0
 
     def among(self, mix: Mix) -> set[Kernel]:
         if is_packed(mix.usage):
@@ -42,16 +39,14 @@ class KernelPatterns:
         return self._matching.intersection(mix.usage) if self._matching else set()
 
     def _among_slots(self, usage: PackedUsage) -> set[Kernel]:
-        kernels, width, slots = usage.layout.kernels, len(usage.launches), self._matching_slots
-        if usage.layout is not self._layout or width < self._slots_seen:
-            self._layout, self._slots_seen, slots = usage.layout, 0, slots[:0]
-        if width > self._slots_seen:
-            new = range(self._slots_seen, width)
-            found = [slot for slot in new if self._pattern.match(kernels[slot].name)]
-            self._matching_slots = slots = np.append(slots, np.array(found, np.intp))
-            self._slots_seen = width
-        running = slots[usage.launches[slots].nonzero()].tolist() if len(slots) else ()
-        return set(map(kernels.__getitem__, running))
+        layout = usage.layout
+        if layout is not self._layout:
+            self._layout, self._slots_seen, self._matching_bits = layout, 0, 0
+        while self._slots_seen < len(usage.launches):
+            if self._pattern.match(layout.kernels[self._slots_seen].name):
+                self._matching_bits |= 1 << self._slots_seen
+            self._slots_seen += 1
+        return set(layout.among(usage.bits & self._matching_bits))
 
 
 class Intake:

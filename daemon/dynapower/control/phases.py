@@ -70,6 +70,11 @@ class PhaseTracker:
         self._count = self._kernel_count = 0
         self.churns_until_s = -math.inf
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether foreign mixes are being held, so that the next may confirm a change."""
+        return bool(self._strangers)
+
     def visit_s(self, now_s: float) -> float:
         return now_s - self._entered_s
 
@@ -82,17 +87,17 @@ class PhaseTracker:
 
     def add(self, mix: Mix) -> list[Placed]:
         """The mixes whose phase is now certain. A foreign mix is held until it is."""
-        onsets, rhythm = self._finder.add(mix)
-        phase = self.current
-        if rhythm and phase and rhythm.period_s > 1.5 * phase.period_s:
+        finder, phase = self._finder, self.current
+        if rhythm := finder.add(mix, 1.5 * phase.period_s if phase else math.inf):
             phase = self._adopt(rhythm, mix.start_s)
         # With the same kernels, only the proportions can have changed: that can wait two batches.
         count = len(mix.usage)
         is_altered, self._kernel_count = count != self._kernel_count, count
-        is_due = onsets or is_altered or self._strangers or len(self._since_check) % 3 == 0
+        is_altered |= finder.has_onsets
+        is_due = is_altered or self._strangers or len(self._since_check) % 3 == 0
         if phase is None or (is_due and not self._belongs(time_shares(mix.usage), phase)):
             return self._hold(mix)
-        starts = phase.rhythm is None or phase.rhythm.marker in onsets
+        starts = phase.rhythm is None or finder.has_begun(phase.rhythm.marker)
         placed = []
         if self._strangers:
             placed = [Placed(held, phase, False) for held in self._strangers]

@@ -5,12 +5,13 @@ whatever a limit does to the job's pace, it does to the folded counts as well.
 """
 
 from collections import Counter
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dynapower.kernels.kernel import OTHERS, Kernel
-from dynapower.kernels.packed import Layout, PackedUsage
+from dynapower.kernels.packed import Layout, PackedUsage, Vector
 from dynapower.kernels.rows import Keys, Rows, keys_of
 
 # Slots are given out heaviest first: to a name and size up to the first bound, to a name at any
@@ -33,23 +34,25 @@ class Catalog:
         self._admit(OTHERS, int(keys_of([OTHERS.name])[0]))
         self._index()
         # Most batches have the same rows as the one before.
-        self._last: tuple[bytes, _Slots] | None = None
+        self._last_keys, self._last_slots, self._last_bits = b"", np.zeros(0, np.intp), 0
 
     def pack(self, rows: Rows) -> PackedUsage:
         keys = rows.name_keys + rows.sizes
-        signature = keys.tobytes()
-        if self._last and self._last[0] == signature:
-            slots = self._last[1]
-        else:
-            slots = self._find(keys)
-            if len(slots) and slots[slots.argmin()] == _NO_SLOT:
-                slots = self._place(rows, keys, slots)
-            else:
-                self._last = signature, slots
-        width = len(self._keys)
-        launches = np.bincount(slots, rows.launches, width).astype(float, copy=False)
-        seconds = np.bincount(slots, rows.seconds, width).astype(float, copy=False)
-        return PackedUsage.of(self._layout, launches, seconds)
+        if not len(keys):
+            return PackedUsage(self._layout, np.zeros(0), np.zeros(0))
+        if (signature := keys.tobytes()) == self._last_keys:
+            return self._add_up(rows, self._last_slots, self._last_bits)
+        slots = self._find(keys)
+        if slots[slots.argmin()] == _NO_SLOT:
+            return self._add_up(rows, self._place(rows, keys, slots))
+        usage = self._add_up(rows, slots)
+        self._last_keys, self._last_slots, self._last_bits = signature, slots, usage.bits
+        return usage
+
+    def _add_up(self, rows: Rows, slots: _Slots, bits: int | None = None) -> PackedUsage:
+        launches = cast(Vector, np.bincount(slots, rows.launches, len(self._keys)))
+        seconds = cast(Vector, np.bincount(slots, rows.seconds, len(self._keys)))
+        return PackedUsage(self._layout, launches, seconds, bits)
 
     def _find(self, keys: Keys) -> _Slots:
         at = self._sorted_keys.searchsorted(keys)
@@ -90,8 +93,7 @@ class Catalog:
         return len(self._keys) > before
 
     def _admit(self, kernel: Kernel, key: int) -> None:
-        self._layout.slots[kernel] = len(self._keys)
-        self._layout.kernels.append(kernel)
+        self._layout.add(kernel)
         self._keys.append(key)
 
     def _index(self) -> None:

@@ -44,7 +44,7 @@ class Inbox:
             usage = self._catalog.pack(Rows.of(mix.usage))
             if _is_possible(usage, mix.end_s - mix.start_s):
                 self.launches += usage.launch_count
-                self._usage = usage if self._usage is None else self._usage + usage
+                self._usage = usage if self._usage is None else self._usage.plus([usage])
                 self._has_holes |= not is_complete
             else:
                 self._has_holes = True

@@ -22,7 +22,7 @@ MOST_CONNECTIONS_PER_USER = 512
 # time that is counted, not bytes, so no kind of message is a bargain.
 USER_SHARE, DOOR_SHARE, BURST_S = 0.04, 0.01, 0.25
 # In one poll: from each user, and at the door.
-MESSAGES_PER_TURN, ACCEPTS_PER_TURN = 4, 8
+MESSAGES_PER_TURN, ACCEPTS_PER_TURN = 8, 8
 REVIEW_EVERY_S = 1.0
 # How long the door stays shut when there are no descriptors or threads to spare.
 SHUT_FOR_S = 0.1

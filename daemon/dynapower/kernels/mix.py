@@ -5,13 +5,12 @@ for a few kernels. Each function takes either, and gives the same answer for bot
 """
 
 from collections.abc import Iterable, Mapping, Set
-from functools import reduce
 from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
 from dynapower.kernels.kernel import Kernel as Kernel
-from dynapower.kernels.packed import PackedShares, PackedUsage, aligned
+from dynapower.kernels.packed import PackedShares, PackedUsage, aligned, total
 
 # Launches, and the seconds that they ran for in all.
 Usage = dict[Kernel, tuple[float, float]]
@@ -32,10 +31,10 @@ def is_packed(usage: AnyUsage) -> TypeGuard[PackedUsage]:
     return type(usage) is PackedUsage  # `isinstance` is slow for a Mapping's subclasses
 
 
-def add_usage(total: Usage, more: AnyUsage) -> None:
+def add_usage(sums: Usage, more: AnyUsage) -> None:
     for kernel, used in more.items():
-        before = total.get(kernel)
-        total[kernel] = used if before is None else (before[0] + used[0], before[1] + used[1])
+        before = sums.get(kernel)
+        sums[kernel] = used if before is None else (before[0] + used[0], before[1] + used[1])
 
 
 def summed(usages: Iterable[AnyUsage]) -> AnyUsage:
@@ -43,11 +42,11 @@ def summed(usages: Iterable[AnyUsage]) -> AnyUsage:
     if parts and is_packed(first := parts[0]):
         packed = [each for each in parts if is_packed(each) and each.layout is first.layout]
         if len(packed) == len(parts):
-            return reduce(PackedUsage.__add__, packed)
-    total: Usage = {}
+            return first.plus(packed[1:])
+    sums: Usage = {}
     for usage in parts:
-        add_usage(total, usage)
-    return total
+        add_usage(sums, usage)
+    return sums
 
 
 def total_usage(mixes: Iterable[Mix]) -> AnyUsage:
@@ -56,7 +55,7 @@ def total_usage(mixes: Iterable[Mix]) -> AnyUsage:
 
 def scaled(usage: AnyUsage, factor: float) -> AnyUsage:
     if is_packed(usage):
-        return PackedUsage.of(usage.layout, usage.launches * factor, usage.seconds * factor)
+        return PackedUsage(usage.layout, usage.launches * factor, usage.seconds * factor)
     return {kernel: (used[0] * factor, used[1] * factor) for kernel, used in usage.items()}
 
 
@@ -65,13 +64,6 @@ def without(usage: AnyUsage, kernels: Set[Kernel]) -> AnyUsage:
     if is_packed(usage):
         return usage.without(kernels)
     return {kernel: used for kernel, used in usage.items() if kernel not in kernels}
-
-
-def newcomers(usage: AnyUsage, before: AnyUsage) -> set[Kernel]:
-    if is_packed(usage) and is_packed(before) and usage.layout is before.layout:
-        now, then = aligned(usage.launches, before.launches)
-        return set(usage.layout.at(np.logical_and(now, then == 0)))
-    return usage.keys() - before.keys()
 
 
 def busy_seconds(usage: AnyUsage) -> float:
@@ -97,7 +89,7 @@ def heaviest_shares(shares: Shares, count: int) -> dict[Kernel, float]:
 def overlap(first: Shares, second: Shares) -> float:
     """The share of kernel time that two mixes have in common: 1 if alike, 0 if disjoint."""
     if type(first) is PackedShares and _is_like(second, first):
-        return float(np.add.reduce(np.minimum(*aligned(first.shares, second.shares))))
+        return total(np.minimum(*aligned(first.shares, second.shares)))
     common = 0.0
     for kernel, share in first.items():
         other = second.get(kernel, 0.0)
@@ -109,7 +101,7 @@ def coverage(shares: Shares, known: Shares) -> float:
     """The share of kernel time that is spent in kernels which `known` has too."""
     if type(shares) is PackedShares and _is_like(known, shares):
         ours, theirs = aligned(shares.shares, known.shares)
-        return float(np.add.reduce(ours, where=theirs != 0))
+        return float(ours.dot(np.sign(theirs)))
     return sum([share for kernel, share in shares.items() if kernel in known])
 
 

@@ -6,6 +6,7 @@ adding or comparing two costs about as much as it does for a dozen.
 
 from collections.abc import ItemsView, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,6 +28,39 @@ class Layout:
     def at(self, chosen: NDArray[Any]) -> Iterator[Kernel]:
         """The kernels in whose slots `chosen` is not zero."""
         return map(self.kernels.__getitem__, chosen.nonzero()[0].tolist())
+
+    def among(self, bits: int) -> Iterator[Kernel]:
+        """The kernels whose slots' bits are set."""
+        while bits:
+            slot = bits.bit_length() - 1
+            yield self.kernels[slot]
+            bits ^= 1 << slot
+
+    def bits_for(self, kernels: Iterable[Kernel]) -> int:
+        """Those that have no slot are given one."""
+        bits, slots = 0, self.slots
+        for kernel in kernels:
+            bits |= 1 << (slots[kernel] if kernel in slots else self.add(kernel))
+        return bits
+
+    def add(self, kernel: Kernel) -> int:
+        self.kernels.append(kernel)
+        return self.slots.setdefault(kernel, len(self.slots))
+
+
+def bits_of(vector: Vector) -> int:
+    """A bit for each slot, set where the vector is not zero."""
+    return int.from_bytes(np.packbits(vector != 0, bitorder="little").tobytes(), "little")
+
+
+def total(vector: Vector) -> float:
+    """`sum` takes several times as long to get going."""
+    return float(vector.dot(_ones(len(vector))))
+
+
+@lru_cache(maxsize=32)
+def _ones(length: int) -> Vector:
+    return np.ones(length)
 
 
 def aligned(first: Vector, second: Vector) -> tuple[Vector, Vector]:
@@ -81,41 +115,37 @@ class PackedShares(_Packed[float]):
 
 
 class PackedUsage(_Packed[tuple[float, float]]):
-    """Never changed once made. `launch_count` and `busy_s` are the sums of the two vectors."""
+    """Never changed once made."""
 
-    __slots__ = ("busy_s", "launch_count", "launches", "seconds")
+    __slots__ = ("bits", "busy_s", "launch_count", "launches", "seconds")
 
     def __init__(
-        self, layout: Layout, launches: Vector, seconds: Vector, launch_count: float, busy_s: float
+        self, layout: Layout, launches: Vector, seconds: Vector, bits: int | None = None
     ) -> None:
+        """`bits` are those of the kernels that ran, if they are known already."""
         self.layout, self.seconds = layout, seconds
         self.launches = self._marks = launches
-        self.launch_count, self.busy_s = launch_count, busy_s
-
-    @classmethod
-    def of(cls, layout: Layout, launches: Vector, seconds: Vector) -> "PackedUsage":
-        total = np.add.reduce
-        return cls(layout, launches, seconds, float(total(launches)), float(total(seconds)))
+        self.bits = bits_of(launches) if bits is None else bits
+        self.launch_count, self.busy_s = total(launches), total(seconds)
 
     def __getitem__(self, kernel: Kernel) -> tuple[float, float]:
         slot = self._slot(kernel)
         return float(self.launches[slot]), float(self.seconds[slot])
 
-    def __bool__(self) -> bool:
-        return self.launch_count != 0
+    def __len__(self) -> int:
+        return self.bits.bit_count()
 
-    def __add__(self, more: "PackedUsage") -> "PackedUsage":
-        return PackedUsage(
-            self.layout,
-            np.add(*aligned(self.launches, more.launches)),
-            np.add(*aligned(self.seconds, more.seconds)),
-            self.launch_count + more.launch_count,
-            self.busy_s + more.busy_s,
-        )
+    def plus(self, others: Iterable["PackedUsage"]) -> "PackedUsage":
+        launches, seconds, bits = self.launches, self.seconds, self.bits
+        for more in others:
+            launches = np.add(*aligned(launches, more.launches))
+            seconds = np.add(*aligned(seconds, more.seconds))
+            bits |= more.bits
+        return PackedUsage(self.layout, launches, seconds, bits)
 
     def without(self, kernels: Iterable[Kernel]) -> "PackedUsage":
-        launches, seconds = self.launches.copy(), self.seconds.copy()
-        slots = list(map(self.layout.slots.__getitem__, kernels))
-        launches.put(slots, 0)
-        seconds.put(slots, 0)
-        return PackedUsage.of(self.layout, launches, seconds)
+        launches, seconds, bits = self.launches.copy(), self.seconds.copy(), self.bits
+        for slot in map(self.layout.slots.__getitem__, kernels):
+            launches[slot] = seconds[slot] = 0
+            bits &= ~(1 << slot)
+        return PackedUsage(self.layout, launches, seconds, bits)
