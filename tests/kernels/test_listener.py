@@ -70,7 +70,7 @@ def is_cut_off(probe):
 
 def test_the_kernel_says_whose_batch_it_is(daemon):
     daemon.connect(MESSAGE).close()
-    daemon.poll()
+    assert [daemon.listener.poll(0) for _ in range(4)] == [True, True, True, False]
     assert (daemon.received, daemon.listener.refused) == ([(US, 0, BATCH)], 0)
 
 

@@ -65,7 +65,8 @@ class Listener:
         self._review_at_s = 0.0
         self.refused = 0
 
-    def poll(self, timeout_s: float) -> None:
+    def poll(self, timeout_s: float) -> bool:
+        """Gives each user who has sent something one turn. False if nobody had."""
         if self._paused_until_s:
             timeout_s = self._resume(timeout_s)
         used_s = time.thread_time()
@@ -87,6 +88,7 @@ class Listener:
                 # Messages wait in the sender's buffer. When that is full, the probe drops them.
                 self._epoll.modify(descriptor, 0)
                 self._paused_until_s[descriptor] = until_s
+        return bool(events)
 
     def close(self) -> None:
         for user in self._users.values():
