@@ -16,7 +16,7 @@ from typing import NamedTuple
 from dynapower.control.governor import CHANGE_EVERY_S
 from dynapower.control.phases import CONFIRMATIONS
 from dynapower.sim.timelines import read_timeline
-from tests.benchmarks.load import BATCH_S, Job, Work, flood
+from tests.benchmarks.load import BATCH_S, Job, Work, evened, flood
 from tests.standins.build import build
 from tests.standins.rig import SITE_LIMIT_W, Rig
 from tests.support.needs import MEASURED_DATA
@@ -138,7 +138,11 @@ def start_jobs(stack, site, rig, case, timelines):
         first, second = (timelines[(index + n) % len(timelines)] for n in (0, 1))
         works = [Work(first, case.per_second, 0.6)]
         if case.has_phases:
-            works.append(Work(second, case.per_second, 0.1, "second "))
+            # Or the governor may take two turns for one iteration, and confirm no phase at all.
+            works = [
+                Work(evened(first), case.per_second, 0.6),
+                Work(evened(second), case.per_second, 0.1, "second "),
+            ]
         jobs.append(stack.enter_context(closing(Job(gpu, works, path, case.ranks))))
     return jobs
 

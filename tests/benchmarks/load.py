@@ -10,6 +10,7 @@ import time
 import numpy as np
 
 from dynapower.kernels import wire
+from dynapower.kernels.mix import summed
 from dynapower.sim.timelines import SLICE_S
 from tests.standins.rig import IDLE_W
 
@@ -40,6 +41,11 @@ def as_the_probe_sends(name):
     return (
         raw if len(raw) < 495 else raw[:494] + b"#" + hashlib.sha256(raw).hexdigest()[:16].encode()
     )
+
+
+def evened(slices):
+    """The same kernels and shares with no iterations, so that every batch has every kernel."""
+    return [{kernel: (1, seconds / len(slices)) for kernel, (_, seconds) in summed(slices).items()}]
 
 
 class Work:
