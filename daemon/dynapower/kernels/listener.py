@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 MOST_CONNECTIONS_PER_USER = 512
 # The share of a core for each user's messages, and for accepting everyone's connections. It is
 # time that is counted, not bytes, so no kind of message is a bargain.
-USER_SHARE, DOOR_SHARE, BURST_S = 0.04, 0.01, 0.25
+USER_SHARE, DOOR_SHARE, BURST_S = 0.05, 0.01, 0.25
 # In one poll: from each user, and at the door.
 MESSAGES_PER_TURN, ACCEPTS_PER_TURN = 8, 8
 REVIEW_EVERY_S = 1.0
