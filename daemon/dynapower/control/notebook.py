@@ -1,12 +1,13 @@
 """Keeps a study for each phase of a job, and the tally of those that are closed."""
 
+from functools import partial
 from weakref import WeakSet
 
 from dynapower.control.account import Tally
 from dynapower.control.lessons import learned_response, lesson
 from dynapower.control.phases import Phase
 from dynapower.control.progress import Judge, Progress
-from dynapower.control.study import Study
+from dynapower.control.study import Recall, Study
 from dynapower.models.entries import Lesson, Library
 from dynapower.models.ladder import Ladder
 from dynapower.models.predict import Prediction, predict
@@ -32,7 +33,7 @@ class Notebook:
         study = self.studies.get(phase)
         if study is None:
             library = None if phase is self.blind else self._library
-            study = self._open(phase, predict(phase.shares, library) if library else None)
+            study = self._open(phase, partial(predict, phase.shares, library) if library else None)
         return study
 
     def tally(self) -> Tally:
@@ -60,7 +61,7 @@ class Notebook:
                 self._close(phase)
                 self._open(phase, Prediction(response, "earlier in this job") if response else None)
 
-    def _open(self, phase: Phase, prediction: Prediction | None) -> Study:
+    def _open(self, phase: Phase, prediction: Recall) -> Study:
         judge = "latency" if phase in self._servers else self._judge
         progress = None if phase is self.blind else Progress(len(self._ladder), judge)
         self.studies[phase] = Study(self._ladder, progress, prediction)

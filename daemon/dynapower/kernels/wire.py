@@ -15,10 +15,15 @@ MOST_BYTES, MOST_ROWS, MOST_NAMES, MOST_NAME_BYTES = 65536, 2048, 4096, 512
 NAMES, BATCH, STOOD_DOWN = 1, 2, 3
 OTHER_TOOL = 3
 REASONS = {
-    1: "the program brings no libcupti, and none could be loaded safely",
+    1: "the program brings no libcupti, and none was found. `dynapower doctor` says where to put one",
     2: "its version of CUPTI is unknown",
     OTHER_TOOL: "a profiler or debugger is using CUPTI",
     4: "CUPTI refused to trace",
+    5: "its CUDA is older than 11.8",
+    6: "its CUPTI, 13.0 without Update 1, can crash a traced program",
+    7: "tracing under MPS can hang with this CUDA or GPU",
+    8: "CUPTI stopped tracing",
+    9: "tracing had become too costly",
 }
 
 _HEADER = struct.Struct("=IHH")

@@ -163,7 +163,7 @@ class Node:
             with self._lock:
                 place = self._places.get(message.job_id)
                 if place and place.job.terms.uid == uid:
-                    place.job.tell(f"Its kernels were not traced: {message.reason}.")
+                    place.job.tell(f"Tracing stood down: {message.reason}.")
                     if message.is_profiled and not place.job.is_profiled:
                         place.job.is_profiled = True
                         place.hold()
@@ -174,8 +174,9 @@ class Node:
         if hand and now_s - OLDEST_RECORD_S < end_s < now_s + NEWEST_RECORD_S:
             mix = Mix(max(start_s, now_s - OLDEST_RECORD_S), end_s, message.usage)
             for tenancy in hand.station.tenancies:
-                if tenancy.terms.uid == uid:
-                    tenancy.inbox.add(sender, mix, not message.lost, now_s)
+                if tenancy.terms.uid == uid and tenancy.inbox.add(
+                    sender, mix, not message.lost, now_s
+                ):
                     hand.nudge()
 
     def reset(self) -> list[GpuStatus]:

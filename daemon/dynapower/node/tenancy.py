@@ -1,6 +1,5 @@
 """One job's stay on one GPU."""
 
-import heapq
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,7 @@ from dynapower.control.account import Estimate, Ledger
 from dynapower.control.decision import Cause, Controller, Decision, Observation
 from dynapower.gpu.interface import Reading
 from dynapower.kernels.inbox import Inbox
-from dynapower.kernels.mix import Kernel, Mix, time_shares, total_usage
+from dynapower.kernels.mix import Kernel, Mix, heaviest_shares, time_shares, total_usage
 from dynapower.node.meter import Meter
 from dynapower.node.steering import Bounds, Terms
 
@@ -63,12 +62,12 @@ class Stay:
     def kernels(self) -> list[KernelShare]:
         """Worked out only for a reader who asks."""
         usage = total_usage(self.recent)
-        heaviest = heapq.nlargest(SHOWN_KERNELS, time_shares(usage).items(), lambda item: item[1])
+        heaviest = heaviest_shares(time_shares(usage), SHOWN_KERNELS).items()
         return [KernelShare(k, share, usage[k][1] / usage[k][0]) for k, share in heaviest]
 
     @property
     def kernel_count(self) -> int:
-        return len(set().union(*(mix.usage for mix in self.recent)))
+        return len(total_usage(self.recent))
 
     def unwatched(self, until_s: float) -> "Stay":
         """After a crash: the limit stayed as it was until then."""
@@ -98,8 +97,7 @@ class Tenancy:
         if absent_s > REVIEW_EVERY_S:
             self._held_s["absent"] = self._held_s.get("absent", 0.0) + absent_s
         self._meter = Meter(earlier.energy_j, earlier.counter_j, absent_s)
-        self._recent: deque[Mix] = deque(maxlen=40)
-        self._launches = float(earlier.launches)
+        self._recent: deque[Mix] = deque(maxlen=24)
         self._share, self._ledgers = earlier.share, earlier.ledgers
         self._peak_c, self._lowest_w = earlier.peak_temperature_c, earlier.lowest_limit_w
         self._heat_lost_s, self._top_mhz = earlier.heat_lost_s, 0.0
@@ -119,7 +117,6 @@ class Tenancy:
             self._lowest_w = min(self._lowest_w or limit_w, limit_w)
         mixes = self.inbox.take(now_s)
         self._recent.extend(mixes)
-        self._launches += sum(used[0] for mix in mixes for used in mix.usage.values())
         # An idle GPU's clock and power say nothing of what a limit does to the job.
         is_idle = "idle" in (reading.throttle_reasons or ())
         clock_mhz = None if is_idle else reading.sm_clock_mhz
@@ -143,7 +140,7 @@ class Tenancy:
             self._meter.counter_j,
             self._share,
             self._peak_c,
-            round(self._launches),
+            self.earlier.launches + round(self.inbox.launches),
             self._ledgers,
             self.phase,
             self._lowest_w,

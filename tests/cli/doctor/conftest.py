@@ -27,8 +27,7 @@ class Report:
 
     @property
     def traced(self):
-        """Whether the program had to bring its libcupti is the probe's affair."""
-        return self.of("tracing", "ok") + self.of("tracing", "warning")
+        return self.of("tracing", "ok")
 
     def rows(self, check):
         return next(e["rows"] for e in self.findings if e["check"] == check and "rows" in e)
