@@ -12,6 +12,7 @@ from typing import Self
 
 from dynapower import notes
 from dynapower.api.app import build_app
+from dynapower.api.beat import Beat
 from dynapower.api.health import Health
 from dynapower.api.lifecycle import read_notes
 from dynapower.api.server import listen_tcp, serving
@@ -71,6 +72,7 @@ class Service:
             self._listener = Listener(daemon.probe_socket, node.has_job_of, node.receive)
             stack.callback(daemon.probe_socket.unlink, missing_ok=True)
             stack.callback(self._listener.close)
+            self._beat = Beat(node, self._listener)
             self._api = stack.enter_context(serving(build_app(node, self._health), sockets))
             self._stack = stack.pop_all()
 
@@ -89,7 +91,7 @@ class Service:
         return next((part for part, wait_s in waits_s.items() if wait_s > STUCK_AFTER_S), None)
 
     def poll(self, timeout_s: float) -> None:
-        self._listener.poll(timeout_s)
+        self._beat.poll(timeout_s)
         if (now_s := time.monotonic()) >= self._sweep_at_s:
             self._sweep_at_s = now_s + SWEEP_EVERY_S
             self._health.refused_probes = self._listener.refused

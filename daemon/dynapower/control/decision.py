@@ -52,6 +52,10 @@ class Decision(NamedTuple):
 class Controller(Protocol):
     def step(self, seen: Observation) -> Decision: ...
 
+    @property
+    def is_expectant(self) -> bool:
+        """Whether the next mix may confirm another phase, and so should come at once."""
+
     def ledgers(self) -> list[Ledger | None]:
         """One for each of the policy's rules, in order. A rule with no budget has None."""
 

@@ -109,6 +109,10 @@ class Governor:
                 self._go(now_s, plan, phase, self._notebook.study(phase))
         return self._decision
 
+    @property
+    def is_expectant(self) -> bool:
+        return self._intake.tracker.is_in_doubt and not self._was_overruled
+
     def resume(self, now_s: float) -> None:
         """Takes over again after something else has set the limit. That time is not charged."""
         self._notebook.charge(self._forecast(self._rung, self._intake.uncharged_s))

@@ -32,6 +32,11 @@ class Staged:
         self._index = self._unless_named_by_kernels(0)
         self._heard_s = self._entered_s = now_s
 
+    @property
+    def is_expectant(self) -> bool:
+        may_enter = any(index != self._index for index in self._patterns)
+        return may_enter or self._stages[self._index].controller.is_expectant
+
     def start_in(self, name: str | None) -> None:
         """For a job that is taken up in its course. Any other name stands for `outside`."""
         named = (index for index, stage in enumerate(self._stages) if stage.name == name)

@@ -8,6 +8,8 @@ from dynapower.models.entries import Lesson
 class Steady:
     """Holds one decision: a fixed limit, or none. With no reference, it estimates nothing."""
 
+    is_expectant = False
+
     def __init__(self, decision: Decision) -> None:
         self.decision = decision
 

@@ -15,7 +15,7 @@ MOST_BYTES, MOST_ROWS, MOST_NAMES, MOST_NAME_BYTES = 65536, 2048, 4096, 512
 NAMES, BATCH, STOOD_DOWN = 1, 2, 3
 OTHER_TOOL = 3
 REASONS = {
-    1: "the program brings no libcupti, and none was found. `dynapower doctor` says where to put one",
+    1: "the program brings no libcupti, and none was found",
     2: "its version of CUPTI is unknown",
     OTHER_TOOL: "a profiler or debugger is using CUPTI",
     4: "CUPTI refused to trace",

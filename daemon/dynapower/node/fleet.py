@@ -48,6 +48,9 @@ class Fleet:
     def statuses(self) -> list[GpuStatus]:
         return sorted((h.station.status for h in self.hands.values()), key=lambda s: s.info.index)
 
+    def busy(self) -> list[GpuHand]:
+        return [hand for hand in self.hands.values() if hand.station.tenancies]
+
     @property
     def missing(self) -> int:
         """The GPUs that the driver counts, and that have not answered."""

@@ -171,12 +171,13 @@ class Node:
         fleet, clock = self.fleet, self.clock
         hand, now_s = fleet and fleet.hands.get(message.gpu_uuid), clock.now()
         start_s, end_s = clock.from_wall(message.start_s), clock.from_wall(message.end_s)
-        if hand and now_s - OLDEST_RECORD_S < end_s < now_s + NEWEST_RECORD_S:
-            mix = Mix(max(start_s, now_s - OLDEST_RECORD_S), end_s, message.usage)
-            for tenancy in hand.station.tenancies:
-                if tenancy.terms.uid == uid and tenancy.inbox.add(
-                    sender, mix, not message.lost, now_s
-                ):
+        if not (hand and now_s - OLDEST_RECORD_S < end_s < now_s + NEWEST_RECORD_S):
+            return
+        mix = Mix(max(start_s, now_s - OLDEST_RECORD_S), end_s, message.usage)
+        for tenancy in hand.station.tenancies:
+            if tenancy.terms.uid == uid:
+                is_ready = tenancy.inbox.add(sender, mix, not message.lost, now_s)
+                if is_ready and tenancy.is_expectant:
                     hand.nudge()
 
     def reset(self) -> list[GpuStatus]:

@@ -76,7 +76,7 @@ class Stay:
 
 
 class Tenancy:
-    """Only `terms`, `inbox` and `stay` are for other threads than the GPU's own."""
+    """Only `terms`, `inbox`, `stay` and `is_expectant` are for other threads than the GPU's own."""
 
     def __init__(self, terms: Terms, now_s: float, earlier: Stay | None = None) -> None:
         self.terms, self.inbox = terms, Inbox()
@@ -89,7 +89,7 @@ class Tenancy:
         # What the node has seen of the job, and what holds at this tick.
         self.asked_hold: Hold | None = None
         self.hold: Hold | None = None
-        self.phase = earlier.phase
+        self.phase, self.is_expectant = earlier.phase, False
         absent_s = max(0.0, now_s - earlier.at_s)
         self._started_s = now_s - absent_s - earlier.seconds
         self._seen_s = self._review_at_s = now_s
@@ -129,6 +129,9 @@ class Tenancy:
         if self.controller and not self.stood_down and (is_final or now_s >= self._review_at_s):
             self._review_at_s = now_s + REVIEW_EVERY_S
             self._ledgers = tuple(self.controller.ledgers())
+        self.is_expectant = bool(
+            not self.stood_down and self.controller and self.controller.is_expectant
+        )
         while self._recent and self._recent[0].end_s <= now_s - SHOWN_S:
             self._recent.popleft()
         if is_final or self.stood_down:  # the GPU is back, so no more time can be lost

@@ -14,10 +14,8 @@ from dynapower.node.station import Station
 
 log = logging.getLogger(__name__)
 
-# While batches set the pace, the timer waits this many ticks, so that it does not add its own.
+# After a nudge the timer waits this many ticks, so that it does not add ticks of its own.
 PATIENCE = 1.5
-# Batches bring a tick forward no more often than this.
-NUDGE_EVERY_S = 0.1
 
 _Result = TypeVar("_Result")
 
@@ -40,7 +38,7 @@ class GpuHand(Hand, Protocol):
     station: Station
 
     def nudge(self) -> None:
-        """Kernels have come, which may call for another limit at once."""
+        """Asks for a tick now."""
 
 
 class Crew(Protocol):
@@ -98,14 +96,13 @@ class Thread:
 class GpuThread(Thread):
     def __init__(self, station: Station, clock: Clock) -> None:
         self.station, self._clock = station, clock
-        self._due_s = self._nudged_s = clock.now()
+        self._due_s = clock.now()
         self._is_nudged = False
         super().__init__(station.info.uuid)
 
     def nudge(self) -> None:
-        now_s = self._clock.now()
-        if not self._is_nudged and now_s - self._nudged_s >= NUDGE_EVERY_S:
-            self._is_nudged, self._nudged_s = True, now_s
+        if not self._is_nudged:
+            self._is_nudged = True
             self._orders.put(self._tick_early)
 
     def _next(self) -> Callable[[], None] | None:
