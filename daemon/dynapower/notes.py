@@ -5,22 +5,16 @@ Each note is a file named JOB.start or JOB.end, in a folder of root's beside the
 
 import json
 import os
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from dynapower import boot
 
 VERSION = 1
 # A daemon that stays down must not fill the folder. It asks Slurm about whatever it misses.
 MOST_NOTES = 1000
-
-
-class Note(NamedTuple):
-    job_id: str
-    left_s: float
-    # What the prolog would have sent. An epilog's note has none.
-    job: Any
 
 
 def folder_of(socket: str | Path) -> Path:
@@ -34,12 +28,15 @@ def leave(folder: Path, job_id: str, job: object = None) -> None:
             (folder / f"{job_id}.start").unlink(missing_ok=True)
         if len(os.listdir(folder)) < MOST_NOTES:  # noqa: PTH208
             draft = folder / f".{job_id}"
-            draft.write_text(json.dumps({"version": VERSION, "job": job}))
+            draft.write_text(json.dumps({"version": VERSION, "boot_id": boot.BOOT_ID, "job": job}))
             draft.replace(folder / f"{job_id}.{'end' if job is None else 'start'}")
 
 
-def collect(folder: Path) -> Iterator[Note]:
-    """Ends before starts, as in a requeue. Each is removed once the next is asked for."""
+def collect(folder: Path) -> Iterator[tuple[str, Any]]:
+    """Each job's id, with what its prolog would have sent or else None for its end.
+
+    Ends come before starts, as in a requeue. Each is removed once the next is asked for.
+    """
     try:
         names = [name for name in os.listdir(folder) if name[0] != "."]  # noqa: PTH208
     except OSError:
@@ -47,10 +44,9 @@ def collect(folder: Path) -> Iterator[Note]:
     for name in sorted(names, key=lambda name: name.endswith(".start")):
         path, note = folder / name, None
         with suppress(OSError, ValueError, KeyError, TypeError):
-            left_s, content = path.stat().st_mtime, json.loads(path.read_bytes())
-            is_this_boot = time.time() - left_s < time.clock_gettime(time.CLOCK_BOOTTIME)
-            if content["version"] == VERSION and is_this_boot:
-                note = Note(path.stem, left_s, content["job"])
+            content = json.loads(path.read_bytes())
+            if (content["version"], content["boot_id"]) == (VERSION, boot.BOOT_ID):
+                note = (path.stem, content["job"])
         if note:
             yield note
         with suppress(OSError):

@@ -4,7 +4,9 @@ import grp
 import os
 import socket
 import subprocess
+import threading
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 
 import httpx
@@ -156,6 +158,27 @@ def test_tcp_cannot_hold_every_connection(api, monkeypatch):
         with pytest.raises(httpx.TransportError):
             api.over_tcp("GET", "/healthz")
         assert api.call(ROOT, "GET", "/healthz").json()["status"] == "ok"
+
+
+def test_one_users_requests_take_turns_and_hold_up_nobody_else(api, monkeypatch):
+    running, may_finish = [], threading.Event()
+
+    def ended(*_):
+        running.append(1)
+        may_finish.wait(60)
+        return []
+
+    monkeypatch.setattr(api.node.logbook, "ended", ended)
+    api.peer = Peer(os.getpid(), STRANGER, 59999)
+    with ExitStack() as stack:
+        stack.callback(may_finish.set)
+        for _ in range(60):
+            connection = stack.enter_context(socket.socket(socket.AF_UNIX))
+            connection.connect(api.path)
+            connection.sendall(b"GET /v1/history HTTP/1.0\r\n\r\n")
+        assert api.over_tcp("GET", "/healthz").status_code == 200
+        assert api.call(OWNER, "POST", "/v1/jobs/7/tasks", json={}).status_code == 200
+        assert wait_for(lambda: len(running) == 2)
 
 
 def test_a_silent_connection_is_closed(api, monkeypatch):

@@ -32,6 +32,16 @@ def test_reset_works_after_a_kill_even_with_a_bad_policy_in_the_file(capped, rig
     assert "Nothing to put back" in reset(capped).stdout
 
 
+@pytest.mark.parametrize(
+    "text", ["daemon: [", "daemon: {{socket: {0}/api.sock, state_dir: {0}/new}}"]
+)
+def test_reset_works_after_a_kill_whatever_has_become_of_the_file(capped, rig, folder, text):
+    capped.stop(signal.SIGKILL)
+    capped.config.write_text(text.format(folder))
+    assert reset(capped).returncode == 0
+    assert rig.limits_w == AS_FOUND
+
+
 def test_reset_refuses_a_folder_with_no_journal(site, folder):
     done = site.run("dynapower-reset", "--state-dir", folder / "mistyped")
     assert done.returncode == 1
@@ -100,7 +110,7 @@ def test_with_no_driver_the_message_is_clear(site, folder):
 
 
 def test_status_shows_each_limit_and_why(capped):
-    wait_for(lambda: capped.get("/v1/gpus")[1]["cause"] == "fixed")
+    wait_for(lambda: len(capped.get("/v1/jobs/1")["summary"]) == 2)
     lines = capped.run("dynapower", "status").stdout.splitlines()
     assert lines[2].split()[5:9] == ["300", "W", "600", "W"]
     assert lines[2].endswith("the policy steady asks for 300 W.")

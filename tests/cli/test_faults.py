@@ -46,10 +46,26 @@ def test_a_pause_lets_go_of_a_hung_gpu_and_says_that_it_is_still_changed(capped,
     rig.gpus[1].fault = standin.HUNG
     paused = capped.run("dynapower", "pause")
     assert (paused.returncode, rig.gpus[1].uuid in paused.stderr) == (1, True)
-    capped.hook("epilog")
+    assert "still changed" in capped.get("/healthz")["problems"][0]
     rig.gpus[1].fault = standin.HEALTHY
-    capped.run("dynapower", "resume")
-    assert rig.limits_w == AS_FOUND
+    assert capped.run("dynapower", "pause").returncode == 0
+    assert (rig.limits_w, capped.get("/healthz")["problems"]) == (AS_FOUND, [])
+
+
+def test_a_disabled_daemon_still_puts_back_a_gpu_that_was_lost(capped, rig, folder):
+    rig.gpus[1].fault = standin.LOST
+    (folder / "disabled").touch()
+    wait_for(lambda: "NVML is let go of" in capped.log.read_text())
+    rig.gpus[1].fault = standin.HEALTHY
+    wait_for(lambda: rig.limits_w == AS_FOUND)
+
+
+def test_a_job_is_steered_again_once_its_gpu_answers(capped, rig):
+    rig.gpus[1].fault = standin.LOST
+    cause_is(capped, "fault")
+    rig.gpus[1].fault = standin.HEALTHY
+    assert cause_is(capped, "fixed")["found_power_limit_w"] == 600
+    assert "a GPU was failing" in summary(capped)
 
 
 def test_a_gpu_that_was_missing_at_the_start_is_taken_up_when_it_is_back(capped, rig):
@@ -61,10 +77,11 @@ def test_a_gpu_that_was_missing_at_the_start_is_taken_up_when_it_is_back(capped,
     assert cause_is(capped, "fixed")["found_power_limit_w"] == 600
 
 
-def test_after_a_driver_reload_its_defaults_stay_and_energy_does_not_fall(capped, rig):
+def test_after_a_driver_reload_its_defaults_are_the_limits_found(capped, rig):
     before_j = wait_for(lambda: capped.get("/v1/jobs/1")["energy_j"])
     rig.reload_driver()
-    wait_for(lambda: capped.get("/v1/gpus")[1].get("power_limit_w") == 700)
+    wait_for(lambda: capped.get("/v1/gpus")[1].get("found_power_limit_w") == 700)
+    wait_for(lambda: rig.gpus[1].limit_w == 300)
     assert before_j <= capped.get("/v1/jobs/1")["energy_j"] < before_j + 10_000
     capped.hook("epilog")
     capped.hook("prolog", 2, "steady", "2")
@@ -116,11 +133,13 @@ def test_a_probe_that_meets_a_profiler_gets_its_job_the_sites_full_power(site, r
     assert "a profiler or debugger" in summary(site)
 
 
-def test_a_gpu_that_another_user_computes_on_is_left_as_found(capped, rig):
+def test_a_gpu_that_another_user_computes_on_has_the_sites_full_power(site, rig):
     need_root()
-    compute(capped, rig, need_program("setpriv"), "--reuid=65534")
-    assert "shared" in cause_is(capped, "observed")["reason"]
-    assert rig.limits_w == AS_FOUND
+    site.configure({"max_power_limit": "550W"}, STEADY)
+    site.start().hook("prolog", policy="steady", gpus="1")
+    compute(site, rig, need_program("setpriv"), "--reuid=65534")
+    assert "shared" in cause_is(site, "observed")["reason"]
+    assert rig.gpus[1].limit_w == 550
 
 
 def test_the_thermal_guard_holds_every_job_and_beats_the_sites_minimum(site, rig):
@@ -183,6 +202,9 @@ def test_on_a_full_disk_nothing_is_lowered_and_nothing_is_lost(site, rig, small_
     (disk / "ballast").unlink()
     assert [job["id"] for job in wait_for(lambda: site.get("/v1/history"))] == ["1"]
     wait_for(lambda: site.get("/healthz")["status"] == "ok")
+    site.stop(signal.SIGKILL)
+    rig.gpus[1].limit_mw = 300_000  # the site's own, by now
+    assert site.start(prefix).get("/v1/gpus")[1]["power_limit_w"] == 300
 
 
 @pytest.mark.parametrize("trouble", ["full", "read-only"])

@@ -2,7 +2,6 @@ import pytest
 
 from dynapower.gpu.interface import GpuError, GpuRefusal
 from dynapower.node.controls import Controls
-from dynapower.records import journal as journal_module
 from dynapower.records.database import RecordsError
 from dynapower.records.journal import Journal
 from tests.support.fake_gpu import FakeGpu
@@ -89,5 +88,5 @@ def test_refused_changes_leave_nothing_to_put_back(gpu, journal):
 
 def test_entries_from_before_a_reboot_are_void(gpu, journal, monkeypatch):
     Controls(gpu, journal).set_limit(300, 600)
-    monkeypatch.setattr(journal_module, "boot_id", lambda: "another boot")
+    monkeypatch.setattr("dynapower.boot.BOOT_ID", "another boot")
     assert not Controls(gpu, journal).has_changes

@@ -2,10 +2,10 @@
 
 import pytest
 
+from dynapower.errors import DynaPowerError
 from dynapower.node import process, slurm
 from dynapower.node.summary import summary
 from dynapower.node.tasks import Task
-from dynapower.records import journal
 from dynapower.sim.heat import Cooling, Failure, HeatedGpu
 from dynapower.sim.score import is_over_budget
 from tests.support.virtual_node import FOUND_W, IDLE_W, VirtualGpu, World, work
@@ -94,6 +94,44 @@ def test_a_later_step_that_sets_its_clocks_loses_our_ceiling_and_keeps_its_own(
     world.node.start_task("1", Task(sets_clocks=True))
     world.run(60)
     assert gpu.setting == (FOUND_W, slurms_mhz)
+    world.node.pause()
+    assert gpu.setting == (FOUND_W, slurms_mhz)
+
+
+@pytest.mark.parametrize("step_s", [3600, -3600])
+def test_a_restart_after_the_wall_clock_was_set_keeps_the_account(world, gpu, step_s):
+    world.start_job("1", gpu, "balanced", work("dense", 5000))
+    world.run(200)
+    before = world.node.account("1")
+    world.stop_daemon()
+    world.clock.now_s += step_s
+    world.clock.booted_s += step_s
+    for _ in range(3):
+        world.start_daemon()
+        world.stop_daemon()
+    world.start_daemon()
+    world.run(1)
+    after = world.end_job("1")
+    assert after.elapsed_s == pytest.approx(before.elapsed_s, abs=2)
+    assert after.stays[gpu.info.uuid].estimate.seconds == pytest.approx(200, abs=3)
+    assert (len(world.node.logbook.ended(None, None, 9)), world.node.logbook.running()) == (1, [])
+
+
+def test_with_slurm_out_of_reach_a_job_with_no_sign_of_life_gives_way(world, gpu, monkeypatch):
+    def fail(*_):
+        raise DynaPowerError("squeue failed")
+
+    monkeypatch.setattr(slurm, "has_left", fail)
+    monkeypatch.setattr(process, "jobs_with_steps", set)
+    world.start_job("1", gpu, "steady")
+    (place,) = world.node.placements()
+    place.job.where = place.job.where._replace(node="n1")
+    world.run(100)
+    assert (gpu.setting.limit_w, "squeue failed" in place.doubt) == (300, True)
+    world.start_job("2", gpu, "observe")
+    world.run(2)
+    assert [each.job.id for each in world.node.accounts()] == ["2"]
+    assert world.is_as_found
 
 
 def test_after_a_reboot_jobs_are_closed_and_the_new_limit_stays(world, gpu, monkeypatch):
@@ -101,7 +139,7 @@ def test_after_a_reboot_jobs_are_closed_and_the_new_limit_stays(world, gpu, monk
     world.run(60)
     world.kill()
     gpu.set_limit(300.0)  # the site's own, by now
-    monkeypatch.setattr(journal, "boot_id", lambda: "another boot")
+    monkeypatch.setattr("dynapower.boot.BOOT_ID", "another boot")
     world.start_daemon()
     world.run(2)
     assert (world.node.accounts(), gpu.setting.limit_w) == ([], 300)

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from dynapower.node.summary import summary
-from dynapower.records import jobs, journal
+from dynapower.records import jobs
 from dynapower.records.jobs import JobBook, Row
 from tests.support.needs import ROOT
 from tests.support.virtual_node import VirtualGpu, World
@@ -14,7 +14,7 @@ FORMAT_1 = ROOT / "tests/records/formats/jobs-1.sql"
 
 
 def from_format_1(tmp_path, monkeypatch, change=""):
-    monkeypatch.setattr(journal, "boot_id", lambda: "this boot")
+    monkeypatch.setattr("dynapower.boot.BOOT_ID", "this boot")
     (tmp_path / "state").mkdir()
     with closing(sqlite3.connect(tmp_path / "state/jobs.db")) as db:
         db.executescript(FORMAT_1.read_text() + change)

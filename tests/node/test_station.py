@@ -107,6 +107,24 @@ def test_a_bug_in_the_controller_puts_the_gpu_back(bench):
     assert (bench.gpu.limit_w, bench.decision.cause) == (600, "fault")
 
 
+def test_a_bug_in_the_thermal_guard_does_not_keep_the_gpu_from_being_put_back(bench, monkeypatch):
+    bench.admit(power_limit="300W", max_temperature="80C")
+    monkeypatch.setattr("dynapower.control.thermal.ThermalGuard.see", lambda *_: 1 / 0)
+    bench.run(1)
+    bench.station.release("1")
+    assert bench.gpu.limit_w == 600
+
+
+def test_a_reset_while_the_gpu_fails_outlasts_its_recovery(bench):
+    bench.admit(power_limit="300W")
+    bench.gpu.failures["read"] = GpuError("no answer")
+    bench.run(5)
+    bench.station.stand_down("yielded", "Reset.")
+    bench.gpu.failures.clear()
+    bench.run(1)
+    assert (bench.gpu.limit_w, bench.decision.cause) == (600, "yielded")
+
+
 def test_new_terms_do_not_undo_a_reset(bench):
     bench.admit(mode="observe")
     bench.station.stand_down("yielded", "Reset.")

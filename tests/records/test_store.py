@@ -1,3 +1,4 @@
+import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -107,13 +108,25 @@ def test_only_the_daemon_sets_a_store_aside(tmp_path):
 
 
 @pytest.mark.parametrize("keep", [0, 50, 4096, 5000])
-def test_a_journal_that_is_cut_short_is_rebuilt_from_its_spare(tmp_path, keep):
+def test_a_journal_that_is_cut_short_is_rebuilt_from_its_copy(tmp_path, keep):
     path, entry = tmp_path / "journal.db", Entry("GPU-1", 600, (400, 300), True)
     with Journal(path) as journal:
         journal.write(entry)
     path.write_bytes(path.read_bytes()[:keep])
     with Journal(path) as journal:
         assert (journal.entries(), journal.problem) == ({"GPU-1": entry}, None)
+
+
+def test_a_journal_does_without_either_its_log_or_its_copy(tmp_path):
+    entry, live = Entry("GPU-1", 600, (400, 300)), tmp_path / "live"
+    Journal(live / "journal.db").close()
+    with Journal(live / "journal.db") as journal:
+        journal.write(entry)
+        for name in ("journal.db-wal", "journal.json"):
+            killed = shutil.copytree(live, tmp_path / name)
+            (killed / name).write_bytes(b"garbage" + (killed / name).read_bytes())
+            with Journal(killed / "journal.db") as later:
+                assert later.entries() == {"GPU-1": entry}
 
 
 def test_a_new_mix_of_known_kernels_lies_between_them(store):
@@ -167,6 +180,6 @@ def test_an_upgraded_store_still_learns_and_forgets(tmp_path):
 
 
 def test_version_1_of_the_journal_opens_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("dynapower.records.journal.boot_id", lambda: "this boot")
+    monkeypatch.setattr("dynapower.boot.BOOT_ID", "this boot")
     with Journal(restored("journal-1.sql", tmp_path / "db")) as journal:
         assert journal.entries() == {"GPU-1": Entry("GPU-1", 600, (400, 300), True)}

@@ -29,7 +29,7 @@ def work(name, seconds, draw_w=590, sensitivity=0.6):
 
 
 class VirtualClock:
-    speed = 1.0
+    speed, booted_s = 1.0, 0.0
 
     def __init__(self, now_s=1e9):
         self.now_s = now_s
@@ -39,6 +39,10 @@ class VirtualClock:
 
     def from_wall(self, wall_s):
         return wall_s
+
+    def from_uptime(self, uptime_s):
+        """The machine's uptime says nothing of virtual time, so this takes the worst case."""
+        return self.now_s
 
 
 class InTurn:

@@ -1,9 +1,11 @@
 """Who is calling, and what they may do."""
 
+import asyncio
 import grp
 import json
 import os
 import pwd
+from collections import Counter
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -11,6 +13,8 @@ from dynapower.sockets import Peer
 
 OPEN_PATHS = ("/healthz", "/metrics")
 MOST_BODY_BYTES = 16384
+# For each user but root, and for TCP as a whole.
+MOST_AT_ONCE, MOST_PENDING = 2, 256
 
 
 def is_admin(peer: Peer) -> bool:
@@ -42,17 +46,30 @@ class Gate:
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
+        # By user. All requests share one pool of threads, which root's hooks need.
+        self._turns: dict[int | None, asyncio.Semaphore] = {}
+        self._pending: Counter[int | None] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = dict(scope["headers"])
-        if scope["state"]["peer"] is None and scope["path"] not in OPEN_PATHS:
+        headers, peer = dict(scope["headers"]), scope["state"]["peer"]
+        uid = peer.uid if peer else None
+        if peer is None and scope["path"] not in OPEN_PATHS:
             await _refuse(send, 401, "TCP serves only /healthz and /metrics. Use the Unix socket")
         elif b"transfer-encoding" in headers:
             await _refuse(send, 411, "a body needs a Content-Length")
         elif int(headers.get(b"content-length", 0)) > MOST_BODY_BYTES:
             await _refuse(send, 413, f"the body is over the limit of {MOST_BODY_BYTES} bytes")
-        else:
+        elif peer and is_admin(peer):
             await self._app(scope, receive, send)
+        elif self._pending[uid] >= MOST_PENDING:
+            await _refuse(send, 429, f"you have {MOST_PENDING} requests waiting already")
+        else:
+            self._pending[uid] += 1
+            try:
+                async with self._turns.setdefault(uid, asyncio.Semaphore(MOST_AT_ONCE)):
+                    await self._app(scope, receive, send)
+            finally:
+                self._pending[uid] -= 1
 
 
 async def _refuse(send: Send, status: int, why: str) -> None:

@@ -27,7 +27,7 @@ def build_app(node: Node, health: Health) -> ASGIApp:
     registry.register(NodeCollector(node, health))
 
     @app.get("/healthz")
-    async def healthz() -> Json:
+    def healthz() -> Json:
         return {
             "status": health.status,
             "gpus": len(node.gpus()),

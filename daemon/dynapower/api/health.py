@@ -17,7 +17,8 @@ class Health:
     def gpu_problems(self) -> list[str]:
         fleet = self.node.fleet
         if fleet is None:
-            return []
+            changed = self.node.records.journal.entries()
+            return [f"{uuid}: it is still changed. Run `dynapower-reset`" for uuid in changed]
         problems = [
             f"{each.info.uuid}: {each.problem}" for each in fleet.statuses() if each.problem
         ]
@@ -26,7 +27,8 @@ class Health:
         return problems + ["the driver counts a GPU that does not answer"] * unnamed
 
     def problems(self) -> list[str]:
-        others = [self.switch.problem] if self.switch.problem else []
+        doubts = {place.doubt for place in self.node.placements()}
+        others = sorted(filter(None, {self.switch.problem, *doubts}))
         return [*self.gpu_problems(), *self.node.records.problems, *others]
 
     @property

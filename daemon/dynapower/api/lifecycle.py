@@ -71,16 +71,14 @@ class Task(BaseModel):
 
 def read_notes(node: Node, folder: pathlib.Path) -> None:
     """Does what the hooks asked for while the daemon did not answer."""
-    for job_id, left_s, job in notes.collect(folder):
-        if job is not None:
-            try:
+    for job_id, job in notes.collect(folder):
+        try:
+            if job is None:
+                node.end(job_id)
+            else:
                 SlurmJob.model_validate(job).start(node, job_id, is_late=True)
-            except ValidationError:
-                log.error("job %s is not managed: its prolog's note is not valid", job_id)
-        elif (known := node.account(job_id)) and known.job.terms.started_s < node.clock.from_wall(
-            left_s
-        ) + 0.1:
-            node.end(job_id)
+        except ValidationError:
+            log.error("job %s is not managed: its prolog's note is not valid", job_id)
 
 
 @router.put("/jobs/{job_id}")

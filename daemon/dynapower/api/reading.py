@@ -16,6 +16,8 @@ from dynapower.sockets import Peer
 
 router = APIRouter(prefix="/v1")
 
+MOST_OWN_HISTORY = 100
+
 
 async def _peer(request: Request) -> Peer:
     peer: Peer = request.state.peer
@@ -72,8 +74,11 @@ def history(
     job_id: Annotated[str | None, Query(pattern=r"^(run-)?[0-9]{1,20}$")] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 20,
 ) -> list[Json]:
+    uid = None if is_admin(caller) else caller.uid
+    if uid is not None and limit > MOST_OWN_HISTORY:
+        raise HTTPException(422, f"limit: only root may ask for more than {MOST_OWN_HISTORY}")
     try:
-        ended = node.logbook.ended(None if is_admin(caller) else caller.uid, job_id, limit)
+        ended = node.logbook.ended(uid, job_id, limit)
     except RecordsError as error:
         raise HTTPException(503, str(error)) from error
     return [job_view(account) for account in ended]

@@ -58,6 +58,8 @@ class Service:
             self._notes = notes.folder_of(daemon.socket)
             with suppress(OSError):
                 self._notes.mkdir(mode=0o700, exist_ok=True)
+                daemon.state_link.unlink(missing_ok=True)
+                daemon.state_link.symlink_to(daemon.state_dir)
             self.node = node = Node(config, open_driver, records, clock)
             stack.callback(lambda: self.left_changed.update(node.close()))
             read_notes(node, self._notes)

@@ -16,7 +16,7 @@ def pause(as_json: AsJson = False) -> None:
     elif not answer["left_changed"]:
         print("Paused: every GPU is as it was found, and NVML is let go of.")
     if problems := [f"{uuid}: {problem}" for uuid, problem in answer["left_changed"].items()]:
-        last = "Paused, and NVML is let go of. Those GPUs are put back at `dynapower resume`"
+        last = "Paused, and NVML is let go of. Run this again once those GPUs answer"
         raise DynaPowerError("\n".join([*problems, last]))
 
 

@@ -14,6 +14,7 @@ from dynapower.cli.console import (
     launch,
     new_app,
     print_json,
+    say,
     shown,
 )
 from dynapower.errors import DynaPowerError
@@ -37,22 +38,22 @@ def reset(
     as_json: AsJson = False,
 ) -> None:
     """Put every GPU back as it was found. Jobs keep running, and are only observed from then on."""
-    daemon = Daemon() if state_dir else _daemon_section(config_path(config))
-    folder = state_dir or daemon.state_dir
     if state_dir and not os.path.lexists(state_dir / JOURNAL_FILE):
         raise DynaPowerError(
             f"there is no journal that you can read in {state_dir}. Check the path"
         )
-    try:
-        with holding(folder):
-            results = _restore_from(folder / JOURNAL_FILE)
-    except StateInUse:
-        gpus = Client(None if state_dir else str(daemon.socket)).call("POST", "/v1/reset")
-        results = [_result(g["uuid"], g.get("power_limit_w"), g.get("problem")) for g in gpus]
+    socket, folders = (None, [state_dir]) if state_dir else _places(config_path(config))
+    results = []
+    for folder in folders:
+        try:
+            with holding(folder):
+                results += _restore_from(folder / JOURNAL_FILE)
+        except StateInUse as error:
+            results += _ask_daemon(socket, error)
     if as_json:
         print_json(results)
     elif not results:
-        print(f"Nothing to put back: the journal in {folder} lists no changed GPU.")
+        print(f"Nothing to put back: the journal in {folders[0]} lists no changed GPU.")
     for each in () if as_json else results:
         if not each["problem"]:
             print(f"{each['uuid']} is as it was found: {shown(each['power_limit_w'], 'g', ' W')}.")
@@ -60,11 +61,27 @@ def reset(
         raise DynaPowerError("\n".join([*problems, "Run this again once the GPU answers"]))
 
 
-def _daemon_section(path: Path | None) -> Daemon:
+def _places(path: Path | None) -> tuple[str, list[Path]]:
+    """The socket, and the state folders: the last daemon's, and the one in the file."""
     try:
-        return load_daemon_section(path)
+        daemon = load_daemon_section(path)
+        folders = [daemon.state_dir]
     except DynaPowerError as error:
-        raise DynaPowerError(f"{error}\nTo do without the file, give --state-dir") from error
+        daemon, folders = Daemon(socket=Path(Client().path).absolute()), []
+        if not os.path.isdir(daemon.state_link):  # noqa: PTH112, as Path.is_dir may raise
+            raise DynaPowerError(f"{error}\nTo do without the file, give --state-dir") from error
+        say(f"the configuration cannot be read, so the last daemon's state folder is used: {error}")
+    if os.path.isdir(daemon.state_link):  # noqa: PTH112
+        folders.insert(0, daemon.state_link)
+    return str(daemon.socket), list(dict.fromkeys(folder.resolve() for folder in folders))
+
+
+def _ask_daemon(socket: str | None, in_use: StateInUse) -> list[dict[str, Any]]:
+    client = Client(socket)
+    if client.call("GET", "/healthz")["status"] in ("paused", "disabled"):
+        raise in_use
+    gpus = client.call("POST", "/v1/reset")
+    return [_result(g["uuid"], g.get("power_limit_w"), g.get("problem")) for g in gpus]
 
 
 def _restore_from(path: Path) -> list[dict[str, Any]]:

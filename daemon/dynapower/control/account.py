@@ -41,9 +41,9 @@ class Ledger:
     loss_rate: float = 0.0
 
     def left_lowered(self, seconds: float) -> "Ledger":
-        """Charges time in which nobody watched, and the limit may have been low throughout."""
+        """Charges unwatched time, in which the limit may have been low. It earns nothing."""
         lost_s = seconds * self.loss_rate
-        unwatched = Tally(seconds, lost_s, most_lost_s=lost_s)
+        unwatched = Tally(lost_s, lost_s, most_lost_s=lost_s)
         return replace(self, tally=self.tally + unwatched, loss_rate=0.0)
 
 

@@ -11,6 +11,7 @@ from dynapower.node.tenancy import Hold
 ENFORCED_AFTER_S = 1.0
 
 _FULL_POWER: dict[Hold, tuple[Cause, str]] = {
+    "shared": ("observed", "Full power: the GPU is shared with another user's process."),
     "profiled": ("profiled", "Full power: the job is being profiled."),
     "pinned": ("pinned", "Full power: the job sets its own clocks with --gpu-freq."),
     "suspended": ("suspended", "Full power: the job is suspended."),
@@ -25,17 +26,15 @@ class Ceilings:
         self.settle_s = Conditions.settle_s
         # The model is fitted from the first job that has a maximum, to cost other sites nothing.
         self._is_guarded = False
+        self.predicted_c: float | None = None
         self._enforced_w: float | None = None
         self._lower_since_s: float | None = None
-
-    @property
-    def predicted_c(self) -> float | None:
-        return self._guard.predicted_c if self._is_guarded else None
 
     def see(self, now_s: float, reading: Reading) -> None:
         limit_w, enforced_w = reading.limit_w, reading.enforced_limit_w
         if self._is_guarded:
             self._guard.see(now_s, reading.power_w, reading.temperature_c, enforced_w or limit_w)
+            self.predicted_c = self._guard.predicted_c
         if not (limit_w and enforced_w and enforced_w < limit_w - 1):
             self._lower_since_s = self._enforced_w = None
         elif self._lower_since_s is None:

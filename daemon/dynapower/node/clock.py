@@ -10,6 +10,14 @@ class Clock:
         self.speed = speed
         self._wall_s, self._monotonic_s = time.time(), time.monotonic()
 
+    @property
+    def booted_s(self) -> float:
+        """It differs from an earlier daemon's by however far the wall clock was set since."""
+        return self._wall_s - self._monotonic_s
+
+    def from_uptime(self, uptime_s: float) -> float:
+        return self.booted_s + uptime_s
+
     def now(self) -> float:
         return self._wall_s + (time.monotonic() - self._monotonic_s) * self.speed
 

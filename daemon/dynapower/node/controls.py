@@ -1,10 +1,7 @@
 """The only code that changes a GPU. Each change is journalled first, and can be undone."""
 
-from contextlib import suppress
-
 from dynapower.errors import DynaPowerError
 from dynapower.gpu.interface import Gpu, GpuError, GpuRefusal
-from dynapower.records.database import RecordsError
 from dynapower.records.journal import Entry, Journal
 
 
@@ -68,6 +65,11 @@ class Controls:
         if self.found_limit_w is not None:
             self._note(self._entry._replace(found_limit_w=None, our_limits_w=()))
 
+    def disown_clock_ceiling(self) -> None:
+        """It is gone, or someone else's has taken its place."""
+        self.clock_mhz = None
+        self._note(self._entry._replace(has_clock_ceiling=False))
+
     def restore(self) -> None:
         """Tries every control, even if one fails. What fails stays in the journal."""
         problems = []
@@ -102,16 +104,13 @@ class Controls:
     def _lift_clock_ceiling(self) -> None:
         if self._entry.has_clock_ceiling:
             self._gpu.set_clock_ceiling(None)
-            self.clock_mhz = None
             self.changes += 1
-            self._note(self._entry._replace(has_clock_ceiling=False))
+            self.disown_clock_ceiling()
 
     def _promise(self, entry: Entry) -> None:
         self._journal.write(entry)
         self._entry = entry
 
     def _note(self, entry: Entry) -> None:
-        """For what has already happened, which a full disk must not hold up."""
         self._entry = entry
-        with suppress(RecordsError):  # the journal has logged why
-            self._journal.write(entry)
+        self._journal.note(entry)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from dynapower.node.slurm import Allocation
@@ -24,6 +24,10 @@ class Job:
 
     terms: Terms
     facts: JobFacts
+    # When the node booted, by the clock that the job's other times are on.
+    booted_s: float
+    # With the id, it names the job's record: the start, as it was first written down.
+    first_start_s: float
     # A job from outside Slurm has none.
     where: Allocation | None = None
     uuids: list[str] = field(default_factory=list)
@@ -47,6 +51,11 @@ class Job:
     @property
     def node_count(self) -> int:
         return self.where.node_count if self.where else 1
+
+    def move_to_clock(self, booted_s: float) -> None:
+        step_s, self.booted_s = booted_s - self.booted_s, booted_s
+        self.terms = replace(self.terms, started_s=self.terms.started_s + step_s)
+        self.stays = {u: replace(stay, at_s=stay.at_s + step_s) for u, stay in self.stays.items()}
 
     def tell(self, notice: str | None) -> None:
         if notice and notice not in self.notices and len(self.notices) < MOST_NOTICES:

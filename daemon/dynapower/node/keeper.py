@@ -77,8 +77,9 @@ class Keeper:
                 elif not place.is_confirmed:
                     self._node.confirm(place)
 
-    def _doubted(self, places: list[Placement]) -> list[Placement]:
-        now_s, doubted = self._node.clock.now(), []
+    def _doubted(self, places: list[Placement]) -> dict[Placement, set[str]]:
+        """Each with the later jobs that have been given its GPUs."""
+        now_s, doubted = self._node.clock.now(), {}
         for place in places:
             job, uuids = place.job, set(place.job.uuids)
             at_s, wait_s, known = self._doubts.get(
@@ -88,23 +89,24 @@ class Keeper:
             rivals = {other.id for other in later if uuids.intersection(other.uuids)}
             is_urgent = not place.is_confirmed or not rivals <= known
             if place.watch.has_processes and not (is_urgent or rivals):
-                at_s, wait_s = now_s + FIRST_DOUBT_S, FIRST_DOUBT_S
+                at_s, wait_s, place.doubt = now_s + FIRST_DOUBT_S, FIRST_DOUBT_S, None
             elif job.where and (is_urgent or now_s >= at_s):
-                doubted.append(place)
+                doubted[place] = rivals
                 at_s, wait_s = now_s + wait_s, min(2 * wait_s, LONGEST_DOUBT_S)
             self._doubts[place] = (at_s, wait_s, rivals)
         return doubted
 
-    def _ask_after(self, places: list[Placement]) -> None:
+    def _ask_after(self, rivals: dict[Placement, set[str]]) -> None:
         stepping = process.jobs_with_steps()
-        for place in sorted(places, key=lambda place: place.job.id not in stepping):
+        for place in sorted(rivals, key=lambda place: place.job.id not in stepping):
             job = place.job
+            where, place.doubt = None if job.id in stepping else job.where, None
             try:
-                where = None if job.id in stepping else job.where
                 has_left = bool(where and where.node and slurm.has_left(job.id, where))
             except DynaPowerError as error:
-                log.warning("job %s is taken to be running: %s", job.id, error)
-                has_left = False
+                log.warning("cannot ask after job %s: %s", job.id, error)
+                place.doubt = f"a missed epilog cannot be told from an idle job: {error}"
+                has_left = bool(rivals[place]) and not place.watch.has_processes
             if has_left:
                 self._node.end(job.id, "missed", place)
             elif not place.is_confirmed:

@@ -59,7 +59,7 @@ def _row(account: Account) -> Row:
     stays = {uuid: replace(stay, recent=()) for uuid, stay in account.stays.items()}
     job = replace(account.job, stays=stays)
     record = json.dumps(_JOB.dump_python(job, exclude_none=True))
-    return Row(job.id, job.terms.started_s, job.terms.uid, job.ended_s, record)
+    return Row(job.id, job.first_start_s, job.terms.uid, job.ended_s, record)
 
 
 def _job(row: Row) -> Job | None:

@@ -208,7 +208,7 @@ class Node:
             with self._lock:
                 fleet, self.fleet, self.state = self.fleet, None, state
                 released = {place: place.release() for place in self._places.values()}
-            left = fleet.close() if fleet else {}
+            left = fleet.close() if fleet else self._put_back_leftovers()
             for place, orders in released.items():
                 place.settle(orders)
             self.logbook.write(self.accounts())
@@ -221,16 +221,24 @@ class Node:
         self._resolver.stop()
         return self.pause()
 
+    def _put_back_leftovers(self) -> dict[str, str]:
+        changed = self.records.journal.entries()
+        try:
+            return self._open_fleet().close() if changed else {}
+        except DynaPowerError as error:
+            return dict.fromkeys(changed, str(error))
+
     def _take_up(self) -> None:
         journal, now_s = self.records.journal, self.clock.now()
-        changed, written_s = journal.entries(), journal.written_s()
-        put_back_s = now_s if written_s is None else min(now_s, self.clock.from_wall(written_s))
+        changed, written_s = journal.entries(), journal.written_at_uptime_s()
+        put_back_s = now_s if written_s is None else min(now_s, self.clock.from_uptime(written_s))
         for job, is_this_boot in self.logbook.running():
             if not is_this_boot:
                 self._close(job, "reboot")
                 continue
             if job.id in self._places:
                 self._close(self._places[job.id].job, "missed")
+            job.move_to_clock(self.clock.booted_s)
             job.stays = {
                 uuid: stay.unwatched(now_s if uuid in changed else put_back_s)
                 for uuid, stay in job.stays.items()
@@ -240,7 +248,8 @@ class Node:
     def _register(self, job_id: str, uid: int, facts: JobFacts) -> Placement:
         config = self.config
         policy, notice = choose(config, facts)
-        job = Job(Terms(job_id, uid, policy, config.site, self.clock.now()), facts)
+        terms = Terms(job_id, uid, policy, config.site, self.clock.now())
+        job = Job(terms, facts, self.clock.booted_s, terms.started_s)
         job.tell(notice)
         log.info("job %s of user %d starts under the policy %s", job_id, uid, policy.name)
         place = self._places[job_id] = Placement(job)

@@ -22,6 +22,8 @@ class Placement:
         self.job, self.watch = job, Watch(job.terms.uid)
         # False while it may have ended unheard: its GPUs could be another job's by now.
         self.is_confirmed = is_confirmed
+        # Why Slurm could not say whether it still runs.
+        self.doubt: str | None = None
         self.hands: dict[str, GpuHand] = {}
         self._seen: dict[str, Hold] = {}
 

@@ -9,7 +9,7 @@ from dynapower.gpu.interface import Gpu, GpuError, GpuInfo, Reading
 from dynapower.node.ceilings import Ceilings
 from dynapower.node.clock import Clock
 from dynapower.node.controls import Controls, is_same
-from dynapower.node.steering import Past, Terms, bounds_of, controller_for
+from dynapower.node.steering import Bounds, Past, Terms, bounds_of, controller_for
 from dynapower.node.tenancy import Hold, Stay, Tenancy
 from dynapower.records.folder import Records
 
@@ -50,6 +50,8 @@ class Station:
         self.tenancies: tuple[Tenancy, ...] = ()
         self.status = GpuStatus(gpu.info, Reading(), _IDLE, is_changed=self._controls.has_changes)
         self._read_s = self._learned_s = clock.now()
+        # While readings fail: each job as of the last that did not.
+        self._seen: dict[Tenancy, Stay] = {}
 
     @property
     def info(self) -> GpuInfo:
@@ -64,9 +66,7 @@ class Station:
         if before := self.release(terms.job_id):
             is_same_policy = before.terms.policy == terms.policy
             earlier = before.stay if is_same_policy else replace(before.stay, ledgers=())
-        tenancy = Tenancy(terms, self._clock.now(), earlier)
-        tenancy.asked_hold = hold
-        self.tenancies += (tenancy,)
+        self.tenancies += (Tenancy(terms, self._clock.now(), earlier, hold),)
         self._learned_s = self._clock.now()
         self.tick()
 
@@ -87,7 +87,7 @@ class Station:
 
     def stand_down(self, cause: Cause, why: str) -> None:
         for tenancy in self.tenancies:
-            tenancy.stand_down(cause, why)
+            tenancy.stood_down, tenancy.is_blind = Decision(None, cause, why), False
         self.tick()
 
     def learn(self, tenancy: Tenancy) -> None:
@@ -104,9 +104,13 @@ class Station:
         problem = None
         try:
             reading = self._gpu.read()
-            self._read_s = self._clock.now()
         except GpuError as error:
             reading, problem = Reading(), str(error)
+            self._seen = self._seen or {tenancy: tenancy.stay for tenancy in self.tenancies}
+        else:
+            self._read_s = self._clock.now()
+            if self._seen:
+                self._recover(reading)
         controls, decision = self._controls, self._steer(reading, problem)
         if decision is None:
             decision = self._why_unsteered()
@@ -130,6 +134,22 @@ class Station:
     def _tenancy(self, job_id: str) -> Tenancy | None:
         return next((t for t in self.tenancies if t.terms.job_id == job_id), None)
 
+    def _recover(self, reading: Reading) -> None:
+        """After a long gap in the readings, or a driver reload, jobs start as after a restart."""
+        seen, self._seen, now_s = self._seen, {}, self._clock.now()
+
+        def afresh(old: Tenancy) -> Tenancy:
+            has_moved = old.bounds and not is_same(reading.limit_w, self._expected_w(old.bounds))
+            if not (old.is_blind or (has_moved and not old.stood_down)):
+                return old
+            stay = seen.get(old, old.earlier).unwatched(now_s)
+            return Tenancy(old.terms, now_s, stay, old.asked_hold)
+
+        self.tenancies = tuple(map(afresh, self.tenancies))
+
+    def _expected_w(self, bounds: Bounds) -> float:
+        return self._controls.limit_w or bounds.found_w
+
     def _why_unsteered(self) -> Decision:
         for tenancy in self.tenancies:
             if tenancy.stood_down or tenancy.hold == "shared":
@@ -139,13 +159,18 @@ class Station:
     def _steer(self, reading: Reading, problem: str | None) -> Decision | None:
         """None if no job is being steered, and the GPU should be as it was found."""
         now_s, decision = self._clock.now(), None
-        self._ceilings.see(now_s, reading)
+        try:
+            self._ceilings.see(now_s, reading)
+        except Exception as error:
+            _log("the thermal guard starts afresh", error)
+            self._ceilings = Ceilings(self.info)
         for tenancy in self.tenancies:
             try:
                 if not problem:
                     seen = tenancy.observe(now_s, reading, 1 / len(self.tenancies))
                     decision = self._decide(tenancy, reading, seen)
                 elif now_s - self._read_s > BLIND_AFTER_S:
+                    tenancy.is_blind |= not tenancy.stood_down
                     raise GpuError(problem)
                 elif tenancy.controller and not tenancy.stood_down and len(self.tenancies) == 1:
                     decision = self.status.decision if self.status.decision.limit_w else None
@@ -163,7 +188,7 @@ class Station:
         return decision
 
     def _decide(self, tenancy: Tenancy, reading: Reading, seen: Observation) -> Decision | None:
-        is_shared = len(self.tenancies) > 1 or tenancy.asked_hold == "shared"
+        is_shared = len(self.tenancies) > 1
         tenancy.hold = "shared" if is_shared else None
         if reading.is_mig:
             tenancy.stand_down("observed", "Left as found: MIG instances share one limit.")
@@ -182,17 +207,18 @@ class Station:
         tenancy.phase = decision.phase
         if decision.limit_w and not is_same(decision.limit_w, current_w):
             self._controls.set_limit(decision.limit_w, current_w)
-        if decision.clock_mhz != self._controls.clock_mhz and not self._is_slurms_lock(
-            tenancy, seen
-        ):
-            self._controls.set_clock_ceiling(decision.clock_mhz)
+        if decision.clock_mhz != self._controls.clock_mhz:
+            if tenancy.asked_hold == "pinned":
+                self._make_way_for_slurm(seen.clock_mhz)
+            else:
+                self._controls.set_clock_ceiling(decision.clock_mhz)
         return decision
 
     def _check_limit(self, tenancy: Tenancy, reading: Reading) -> float | None:
         """The limit, if it is as we left it."""
         if reading.limit_w is None or tenancy.bounds is None:
             raise GpuError("the limit can no longer be read")
-        if is_same(reading.limit_w, self._controls.limit_w or tenancy.bounds.found_w):
+        if is_same(reading.limit_w, self._expected_w(tenancy.bounds)):
             return reading.limit_w
         self._controls.disown_limit()
         shown = f"{reading.limit_w:.0f} W"
@@ -200,12 +226,14 @@ class Station:
         tenancy.stand_down("yielded", f"Left alone: someone else set the limit to {shown}.")
         return None
 
-    def _is_slurms_lock(self, tenancy: Tenancy, seen: Observation) -> bool:
+    def _make_way_for_slurm(self, busy_mhz: float | None) -> None:
         """For --gpu-freq, Slurm may have put its own lock in place of ours, and lifting ours would
         lift that. A lock cannot be read back, but a busy GPU's clock shows if ours still bites."""
-        ours_mhz = self._controls.clock_mhz or 0
-        is_ours = abs((seen.clock_mhz or 0) - ours_mhz) <= CLOCK_STEP_MHZ
-        return tenancy.asked_hold == "pinned" and not is_ours
+        above_mhz = (busy_mhz or 0) - (self._controls.clock_mhz or 0)
+        if above_mhz > CLOCK_STEP_MHZ:
+            self._controls.disown_clock_ceiling()
+        elif above_mhz >= -CLOCK_STEP_MHZ:
+            self._controls.set_clock_ceiling(None)
 
     def _begin(self, tenancy: Tenancy, reading: Reading) -> float | None:
         """The limit found, if it can be steered."""

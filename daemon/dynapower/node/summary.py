@@ -7,7 +7,7 @@ from dynapower.node.tenancy import Hold
 
 _HELD: dict[Hold, str] = {
     "shared": (
-        "Left as found for {}, while the GPU was shared. "
+        "Not steered for {}, while the GPU was shared. "
         "The energy of that time is an estimate: an even split between its jobs."
     ),
     "profiled": "At full power for {}, while it was being profiled.",
@@ -15,7 +15,7 @@ _HELD: dict[Hold, str] = {
     "suspended": "Suspended for {}, which earns no budget.",
     "thermal": "The thermal guard held it for {}. That cost at most {}, apart from the budget.",
     "enforced": "Not steered for {}, while firmware or the BMC enforced a lower limit.",
-    "absent": "Not steered for {}, while the daemon was down or paused.",
+    "absent": "Not steered for {}, while the daemon was down or paused, or a GPU was failing.",
 }
 _ENDINGS: dict[Ending | None, str] = {
     "missed": "Its end was not reported, so the figures run to when that was noticed.",

@@ -78,16 +78,20 @@ class Stay:
 class Tenancy:
     """Only `terms`, `inbox`, `stay` and `is_expectant` are for other threads than the GPU's own."""
 
-    def __init__(self, terms: Terms, now_s: float, earlier: Stay | None = None) -> None:
+    def __init__(
+        self, terms: Terms, now_s: float, earlier: Stay | None = None, hold: Hold | None = None
+    ) -> None:
         self.terms, self.inbox = terms, Inbox()
         self.stay = self.earlier = earlier = earlier or Stay(now_s)
         self.controller: Controller | None = None
         self.bounds: Bounds | None = None
         self.stood_down: Decision | None = None
+        # It stood down for want of readings, and starts afresh when they are back.
+        self.is_blind = False
         if earlier.has_yielded and earlier.stand_down:
             self.stood_down = Decision(None, "yielded", earlier.stand_down)
         # What the node has seen of the job, and what holds at this tick.
-        self.asked_hold: Hold | None = None
+        self.asked_hold = hold
         self.hold: Hold | None = None
         self.phase, self.is_expectant = earlier.phase, False
         absent_s = max(0.0, now_s - earlier.at_s)

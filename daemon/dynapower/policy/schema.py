@@ -114,6 +114,11 @@ class Daemon(Section):
     def pause_marker(self) -> Path:
         return self.socket.with_name(self.socket.name + ".paused")
 
+    @property
+    def state_link(self) -> Path:
+        """It leads to the running daemon's state folder, whatever becomes of the configuration."""
+        return self.socket.with_name(self.socket.name + ".state")
+
 
 class Global(Section):
     default_policy: str | None = None

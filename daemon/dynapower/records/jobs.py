@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dynapower.records import journal
+from dynapower import boot
 from dynapower.records.database import Database
 
 JOBS_FILE = "jobs.db"
@@ -39,14 +39,14 @@ class JobBook(Database):
             db.executemany(
                 "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id, started_s) DO UPDATE "
                 "SET ended_s = excluded.ended_s, record = excluded.record WHERE ended_s IS NULL",
-                [(*row, journal.boot_id()) for row in rows],
+                [(*row, boot.BOOT_ID) for row in rows],
             )
 
     def running(self) -> list[tuple[Row, bool]]:
         """Oldest first, each with whether it started since the last reboot."""
         with self.reading() as db:
             rows = db.execute("SELECT * FROM jobs WHERE ended_s IS NULL ORDER BY started_s")
-            return [(Row(*row), boot == journal.boot_id()) for *row, boot in rows]
+            return [(Row(*row), boot_id == boot.BOOT_ID) for *row, boot_id in rows]
 
     def ended(self, uid: int | None, job_id: str | None, most: int) -> list[Row]:
         """Newest first. None stands for any."""

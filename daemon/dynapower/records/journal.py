@@ -1,22 +1,23 @@
 """The restore journal: how to put each GPU back. It is written before the GPU is changed.
 
-It need only outlive the process, since a power cut also clears every limit. A spare copy stands
-in when the database is corrupt or cannot be opened.
+It need only outlive the process, since a power cut also clears every limit. It is kept twice. The
+copy is read first: it can be written on a full disk, and SQLite drops a damaged log in silence.
 """
 
 import json
 import os
 import sqlite3
+import time
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from dynapower import boot
 from dynapower.records.database import Database, RecordsError
 
 JOURNAL_FILE = "journal.db"
-# The spare is overwritten in place and never shrinks, so a full disk does not stop it.
-_SPARE_BYTES = 4096
+# The copy is overwritten in place, and never shrinks.
+_COPY_BYTES = 4096
 
 
 class Entry(NamedTuple):
@@ -43,79 +44,105 @@ class Journal(Database):
     """
 
     def __init__(self, path: Path | None) -> None:
-        self._spare = path.with_suffix(".spare") if path else None
+        self._copy = path.with_suffix(".json") if path else None
+        # What has happened, and could not be written yet.
+        self._unwritten: dict[str, Entry] = {}
         super().__init__(path, must_go_on=True)
 
     def write(self, entry: Entry) -> None:
-        """An entry with nothing left to put back is removed."""
+        """For a change that is about to be made. If this fails, it must not be."""
         with self._lock:
-            try:
-                with self.writing() as db:
-                    _put(db, entry)
-            except RecordsError:
-                if not entry.has_changes:
-                    self._write_spare(entry)
-                raise
-            self._write_spare(entry)
+            entries = self._changed(self.entries() | {entry.uuid: entry})
+            self._write_database(entries)
+            self._write_copy(entries)
+            self._unwritten.clear()
+
+    def note(self, entry: Entry) -> None:
+        """For what has already happened, which a bad disk must not hold up."""
+        with self._lock:
+            self._unwritten[entry.uuid] = entry
+            self._catch_up()
+
+    def retry(self) -> None:
+        with self._lock:
+            if self.problem or self._unwritten:
+                self._catch_up()
 
     def entries(self) -> dict[str, Entry]:
         """Those of this boot. A reboot clears every limit, and the site may have set new ones."""
+        with self._lock:
+            copy = self._read_copy()
+            stored = copy["entries"] if copy else self._read_database()
+            return self._changed(stored | self._unwritten)
+
+    def written_at_uptime_s(self) -> float | None:
+        """When any GPU was last changed or put back."""
+        with self._lock:
+            copy = self._read_copy()
+        return copy["uptime_s"] if copy else None
+
+    @staticmethod
+    def _changed(entries: dict[str, Entry]) -> dict[str, Entry]:
+        return {uuid: entry for uuid, entry in entries.items() if entry.has_changes}
+
+    def _catch_up(self) -> None:
+        entries = self.entries()
+        with suppress(RecordsError):
+            try:
+                self._write_database(entries)
+            finally:
+                self._write_copy(entries)
+                self._unwritten.clear()
+
+    def _read_database(self) -> dict[str, Entry]:
         try:
             with self.reading() as db:
-                query = "SELECT * FROM changes WHERE boot_id = ?"
-                rows = db.execute(query, (boot_id(),)).fetchall()
+                rows = db.execute(
+                    "SELECT * FROM changes WHERE boot_id = ?", (boot.BOOT_ID,)
+                ).fetchall()
         except RecordsError:
-            return self._read_spare()
+            return {}
         return {
             uuid: Entry(uuid, found_w, tuple(w for w in limits_w if w is not None), bool(clock))
             for uuid, _, found_w, *limits_w, clock in rows
         }
 
-    def written_s(self) -> float | None:
-        """When any GPU was last changed or put back, by the wall clock."""
-        try:
-            return self._spare.stat().st_mtime if self._spare else None
-        except OSError:
-            return None
+    def _write_database(self, entries: dict[str, Entry]) -> None:
+        with self.writing() as db:
+            db.execute("DELETE FROM changes")
+            _insert(db, entries)
 
     def _create(self, connection: sqlite3.Connection) -> None:
         super()._create(connection)
-        for entry in self._read_spare().values():
-            _put(connection, entry)
+        if copy := self._read_copy():
+            _insert(connection, copy["entries"])
 
-    def _read_spare(self) -> dict[str, Entry]:
+    def _read_copy(self) -> dict[str, Any] | None:
         with suppress(OSError, ValueError, TypeError, KeyError):
-            spare = json.loads(self._spare.read_bytes() if self._spare else b"")
-            if (spare["version"], spare["boot_id"]) == (self.VERSION, boot_id()):
-                rows = spare["entries"]
-                return {
-                    u: Entry(u, found_w, tuple(ours), clock) for u, found_w, ours, clock in rows
-                }
-        return {}
+            copy = json.loads(self._copy.read_bytes() if self._copy else b"")
+            if (copy["version"], copy["boot_id"]) == (self.VERSION, boot.BOOT_ID):
+                rows = copy["entries"]
+                entries = {u: Entry(u, found_w, tuple(w), clock) for u, found_w, w, clock in rows}
+                return {"uptime_s": float(copy["uptime_s"]), "entries": entries}
+        return None
 
-    def _write_spare(self, latest: Entry) -> None:
-        if self._spare is None:
+    def _write_copy(self, entries: dict[str, Entry]) -> None:
+        if self._copy is None:
             return
-        entries = [
-            e for e in (self._read_spare() | {latest.uuid: latest}).values() if e.has_changes
-        ]
-        text = json.dumps({"version": self.VERSION, "boot_id": boot_id(), "entries": entries})
-        with suppress(OSError):
-            file = os.open(self._spare, os.O_WRONLY | os.O_CREAT, 0o600)
+        copy = {"version": self.VERSION, "boot_id": boot.BOOT_ID, "uptime_s": time.monotonic()}
+        text = json.dumps(copy | {"entries": list(entries.values())}).encode()
+        try:
+            file = os.open(self._copy, os.O_WRONLY | os.O_CREAT, 0o600)
             try:
-                os.write(file, text.encode().ljust(max(_SPARE_BYTES, os.fstat(file).st_size)))
+                os.write(file, text.ljust(max(_COPY_BYTES, os.fstat(file).st_size)))
             finally:
                 os.close(file)
+        except OSError as error:
+            self.problem = f"cannot write the restore journal {self._copy}: {error.strerror}"
+            raise RecordsError(self.problem) from error
 
 
-def _put(db: sqlite3.Connection, entry: Entry) -> None:
-    db.execute("DELETE FROM changes WHERE uuid = ?", (entry.uuid,))
-    if entry.has_changes:
-        limits_w = (None, None, *entry.our_limits_w)[-2:]
-        row = (entry.uuid, boot_id(), entry.found_limit_w, *limits_w, entry.has_clock_ceiling)
+def _insert(db: sqlite3.Connection, entries: dict[str, Entry]) -> None:
+    for uuid, found_w, ours_w, has_clock_ceiling in entries.values():
+        row = (uuid, boot.BOOT_ID, found_w, *(None, None, *ours_w)[-2:], has_clock_ceiling)
         db.execute("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?)", row)
-
-
-@cache
-def boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

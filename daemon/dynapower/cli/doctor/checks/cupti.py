@@ -47,7 +47,7 @@ def check(survey: Survey) -> Iterator[Finding]:
         yield from or_else(barrier("libcupti", Path(path), "r"), found)
         return
     if cached := _known_to_ldconfig(names):
-        cure = f"Set daemon.cupti_dir to {Path(cached).parent}, which has one."
+        cure = f"Copy {cached} to a folder of its own, and name that in daemon.cupti_dir."
     elif too_new := _files(survey, [name for name in RELEASES if name not in names]):
         cure = f"Update the driver, or set daemon.cupti_dir to a folder that has {names[0]}."
         yield warning(f"{too_new[0]} is too new for {driver}. {_UNTRACED}", cure)
