@@ -62,10 +62,11 @@ static enum wire_reason adopt(void *cupti) {
     return reason == WIRE_TRACING && has_kinds_enabled(cupti) ? WIRE_OTHER_TOOL : reason;
 }
 
-/* Left under its soname, it would be bound to a later library that needs a newer one. */
-static bool adopt_privately(const char *path) {
+/* Left under its soname, it would be bound to a later library that needs a newer one. But the
+ * job's own wheels hold only one, which Python opens by path so that libraries find it by name. */
+static bool adopt_privately(const char *path, bool is_in_jobs_wheels) {
     void *cupti = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
-    if (cupti && loader_hide(cupti))
+    if (cupti && (is_in_jobs_wheels || loader_hide(cupti)))
         outcome = adopt(cupti);
     else if (cupti)
         dlclose(cupti);

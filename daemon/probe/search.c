@@ -24,7 +24,8 @@ static const char *const BESIDE_RUNTIME[] = {"", "/../../cuda_cupti/lib", "/../e
 
 struct search {
     const char *name;
-    bool (*settles)(const char *path);
+    bool (*settles)(const char *path, bool is_in_jobs_wheels);
+    bool is_in_jobs_wheels;
 };
 
 static bool try_folder(const struct search *search, const char *folder, size_t length,
@@ -32,13 +33,16 @@ static bool try_folder(const struct search *search, const char *folder, size_t l
     char path[PATH_MAX];
     int bytes = snprintf(path, sizeof path, "%.*s%s/%s", (int)length, folder, below, search->name);
     /* An empty or relative entry would mean wherever the job happens to be. */
-    return *folder == '/' && bytes < PATH_MAX && !access(path, R_OK) && search->settles(path);
+    return *folder == '/' && bytes < PATH_MAX && !access(path, R_OK) &&
+           search->settles(path, search->is_in_jobs_wheels);
 }
 
 /* This is the file that the job would load for a profiler, which can then share it. */
-static bool try_beside(const struct search *search, const char *runtime) {
+static bool try_beside(struct search *search, const char *runtime) {
     char path[PATH_MAX];
     const char *slash = loader_count(runtime, path) ? strrchr(path, '/') : NULL;
+    search->is_in_jobs_wheels =
+        slash && (strstr(path, "/nvidia/cuda_runtime/lib/") || strstr(path, "/nvidia/cu13/lib/"));
     for (size_t i = 0; slash && i < COUNT(BESIDE_RUNTIME); i++)
         if (try_folder(search, path, (size_t)(slash - path), BESIDE_RUNTIME[i]))
             return true;
@@ -72,17 +76,17 @@ static bool try_daemons_path(const struct search *search) {
     return false;
 }
 
-void search_for_cupti(int driver_version, bool (*settles)(const char *path)) {
+void search_for_cupti(int driver_version, bool (*settles)(const char *path, bool is_in_jobs_wheels)) {
     size_t newest = 0;
     while (newest < COUNT(RELEASES) && RELEASES[newest].least_driver > driver_version)
         newest++;
     for (size_t i = newest; i < COUNT(RELEASES); i++)
-        if (try_beside(&(struct search){RELEASES[i].name, settles}, RELEASES[i].runtime))
+        if (try_beside(&(struct search){RELEASES[i].name, settles, false}, RELEASES[i].runtime))
             return;
     for (size_t i = newest; i < COUNT(RELEASES); i++)
-        if (try_library_path(&(struct search){RELEASES[i].name, settles}))
+        if (try_library_path(&(struct search){RELEASES[i].name, settles, false}))
             return;
     for (size_t i = newest; i < COUNT(RELEASES); i++)
-        if (try_daemons_path(&(struct search){RELEASES[i].name, settles}))
+        if (try_daemons_path(&(struct search){RELEASES[i].name, settles, false}))
             return;
 }

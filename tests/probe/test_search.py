@@ -71,6 +71,18 @@ def test_the_one_beside_the_programs_cuda_runtime_comes_first(bare, shelf, folde
     assert mapped(bare, shelf, folder, (f"load={runtime}", *WORK), variables) == {"12"}
 
 
+@pytest.mark.parametrize("folders", [("cu13", "cu13"), ("cuda_runtime", "cuda_cupti")])
+def test_the_one_in_the_jobs_wheels_can_be_opened_by_path_and_then_needed_by_name(
+    bare, standins, awkward, folder, folders
+):
+    """As PyTorch does where its libraries' own search path does not lead to the wheels."""
+    runtimes, cuptis = (folder / "nvidia" / name / "lib" for name in folders)
+    runtime = compile_library(runtimes / "libcudart.so.13", "stepped_clock.c")
+    cuptis.mkdir(parents=True, exist_ok=True)
+    later = (f"load={shutil.copy(standins / CUPTI, cuptis)}", f"load={standins / 'profiler.so'}")
+    assert bare.run(f"load={runtime}", *WORK, *later).launches == {"gemm": 100}
+
+
 def test_a_library_loaded_later_gets_the_newer_one_that_it_needs(bare, shelf, daemon, folder):
     later = (f"load={shelf / 'newer/profiler.so'}", "call=profiler_use_newer")
     steps = (*WORK, *later, f"await-file={folder / 'end'}")
