@@ -4,12 +4,9 @@
 #include <link.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#define MOST_IMPORTS 128
 
 struct census {
     const char *prefix;
@@ -57,7 +54,7 @@ static int find_protection(struct dl_phdr_info *file, size_t size, void *data) {
     return page->protection;
 }
 
-/* The word's file must be held open, so that it is neither half loaded nor being unloaded. */
+/* The word's file must be neither half relocated nor being unloaded. */
 static bool overwrite(uint64_t *word, uint64_t value) {
     uintptr_t bytes = (uintptr_t)sysconf(_SC_PAGESIZE);
     struct page page = {(uintptr_t)word, (uintptr_t)word & -bytes, bytes, 0};
@@ -90,13 +87,8 @@ bool loader_hide(void *library) {
 
 struct imports {
     struct redirection *wanted;
-    size_t wanted_count, count;
+    size_t wanted_count;
     bool is_complete;
-    struct import {
-        char *file;
-        uint64_t *slot;
-        const struct redirection *redirection;
-    } found[MOST_IMPORTS];
 };
 
 /* The loader has made these addresses absolute, except in a table that it cannot write to. */
@@ -108,21 +100,22 @@ static void *table_of(const struct dl_phdr_info *file, Elf64_Dyn *dynamic, int64
     return (void *)(address < file->dlpi_addr ? file->dlpi_addr + address : address);
 }
 
-static void note_import(struct imports *imports, const char *file, const char *name, void *slot) {
+/* A slot that is not bound yet will get the replacement from the edited symbol. */
+static void redirect_import(struct imports *imports, const char *name, void *slot) {
     for (size_t i = 0; i < imports->wanted_count; i++) {
         struct redirection *wanted = &imports->wanted[i];
         if (*name != *wanted->name || !wanted->original || strcmp(name, wanted->name))
             continue;
         wanted->is_imported = true;
-        char *copy = imports->count < MOST_IMPORTS ? strdup(file) : NULL;
-        if (copy)
-            imports->found[imports->count++] = (struct import){copy, slot, wanted};
-        else
-            imports->is_complete = false;
+        uint64_t bound;
+        memcpy(&bound, slot, sizeof bound);
+        if (bound == (uintptr_t)wanted->original)
+            imports->is_complete &= overwrite(slot, (uintptr_t)wanted->replacement);
     }
 }
 
-static int find_imports(struct dl_phdr_info *file, size_t size, void *imports) {
+/* No file is unloaded during this call. Opening one to hold it could run its constructors early. */
+static int redirect_imports(struct dl_phdr_info *file, size_t size, void *imports) {
     (void)size;
     Elf64_Dyn *dynamic = NULL;
     for (size_t i = 0; i < file->dlpi_phnum; i++)
@@ -138,24 +131,11 @@ static int find_imports(struct dl_phdr_info *file, size_t size, void *imports) {
         for (size_t i = 0; i < count; i++) {
             const Elf64_Sym *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];
             if (symbol->st_name && symbol->st_shndx == SHN_UNDEF)
-                note_import(imports, file->dlpi_name, names + symbol->st_name,
-                            (void *)(file->dlpi_addr + relocations[i].r_offset));
+                redirect_import(imports, names + symbol->st_name,
+                                (void *)(file->dlpi_addr + relocations[i].r_offset));
         }
     }
     return 0;
-}
-
-/* A slot that is not bound yet will get the replacement from the edited symbol. */
-static bool redirect_import(const struct import *import) {
-    void *file = dlopen(*import->file ? import->file : NULL, RTLD_LAZY | RTLD_NOLOAD);
-    if (!file)
-        return false;
-    uint64_t bound;
-    memcpy(&bound, import->slot, sizeof bound);
-    bool is_done = bound != (uintptr_t)import->redirection->original ||
-                   overwrite(import->slot, (uintptr_t)import->redirection->replacement);
-    dlclose(file);
-    return is_done;
 }
 
 static bool redirect_symbol(const struct redirection *redirection) {
@@ -174,10 +154,8 @@ bool loader_redirect(void *library, struct redirection *each, size_t count) {
         each[i].original = dlsym(library, each[i].name);
     for (size_t i = 0; i < count; i++)
         imports.is_complete &= !each[i].original || redirect_symbol(&each[i]);
-    dl_iterate_phdr(find_imports, &imports);
-    for (size_t i = 0; i < imports.count; i++) {
-        imports.is_complete &= redirect_import(&imports.found[i]);
-        free(imports.found[i].file);
-    }
+    /* This waits for another thread's dlopen. Any later one binds to the edited symbols. */
+    (void)dlsym(library, each->name);
+    dl_iterate_phdr(redirect_imports, &imports);
     return imports.is_complete;
 }
