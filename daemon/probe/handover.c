@@ -77,7 +77,9 @@ enum watch handover_watch(void (*on_arrival)(enum claim)) {
     bool has_subscriber = calls[SUBSCRIBE].is_imported || calls[SUBSCRIBE_V2].is_imported;
     if (calls[REGISTER].is_imported && !has_subscriber)
         return WATCH_TOO_LATE;
+    if (!is_redirected)
+        return WATCH_REFUSED;
     /* If nothing links to the job's libcupti, someone opened it, and may have kept pointers. */
     bool may_be_bypassed = nvidia.is_jobs_cupti && !has_subscriber;
-    return is_redirected && !may_be_bypassed ? WATCH_COMPLETE : WATCH_PARTIAL;
+    return may_be_bypassed ? WATCH_PARTIAL : WATCH_COMPLETE;
 }

@@ -13,6 +13,8 @@ enum watch {
     WATCH_PARTIAL,
     /* A tool is loaded that traces without subscribing, and may have begun. */
     WATCH_TOO_LATE,
+    /* The loader's tables may not be edited, so even a linked profiler would arrive unheard. */
+    WATCH_REFUSED,
 };
 
 enum watch handover_watch(void (*yield)(enum claim));

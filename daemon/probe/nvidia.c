@@ -66,10 +66,12 @@ static enum wire_reason adopt(void *cupti) {
  * job's own wheels hold only one, which Python opens by path so that libraries find it by name. */
 static bool adopt_privately(const char *path, bool is_in_jobs_wheels) {
     void *cupti = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
-    if (cupti && (is_in_jobs_wheels || loader_hide(cupti)))
+    if (cupti && (is_in_jobs_wheels || loader_hide(cupti))) {
         outcome = adopt(cupti);
-    else if (cupti)
+    } else if (cupti) {
+        outcome = WIRE_REFUSED;
         dlclose(cupti);
+    }
     return outcome == WIRE_TRACING || outcome == WIRE_OTHER_TOOL;
 }
 

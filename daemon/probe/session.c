@@ -84,6 +84,8 @@ void session_start(void) {
     reason = nvidia_load();
     if (reason == WIRE_TRACING && (watch = handover_watch(yield_to_profiler)) == WATCH_TOO_LATE)
         reason = WIRE_OTHER_TOOL;
+    if (watch == WATCH_REFUSED)
+        reason = WIRE_REFUSED;
     if (reason == WIRE_TRACING)
         start_if_safe(true);
     session_say_why();

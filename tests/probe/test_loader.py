@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import pytest
+
+from tests.probe.jobs import PROFILE, REFUSED
 from tests.standins.build import CUPTI, compile_library
 
 HERE = Path(__file__).parent
@@ -14,3 +17,12 @@ def test_cuda_started_by_a_constructor_runs_no_other_constructor_early(job, stan
     outer = compile_library(folder / "outer.so", "stepped_clock.c", every, second)
     job.run(f"load={outer}", LD_LIBRARY_PATH=f"{standins}:{folder}")
     assert job.output.startswith("cuInit gave 0\nthe second constructor ran\n")
+
+
+@pytest.mark.parametrize("is_loaded_first", [True, False], ids=["redirecting", "hiding"])
+def test_it_stands_down_where_the_edits_are_refused(job, standins, folder, is_loaded_first):
+    strict = compile_library(folder / "strict.so", HERE / "strict.c")
+    load = f"load={standins / 'profiler.so'}"
+    start = (load, "init") if is_loaded_first else ("init", load)
+    daemon = job.run(*start, "launch=early:10", *PROFILE, LD_PRELOAD=str(strict))
+    assert (daemon.reasons, daemon.batches) == ([REFUSED], [])
