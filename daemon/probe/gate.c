@@ -7,6 +7,9 @@
 
 #include "clocks.h"
 
+/* A longer one means that the job was suspended, and the gate's holder with it. */
+#define LONGEST_NAP_NS (20 * MILLISECOND_NS)
+
 static pid_t own_pid;
 static atomic_bool is_shut, is_in_child;
 static int holders_cancel_state, holders_errno;
@@ -24,14 +27,16 @@ bool gate_enter(int64_t patience_ns) {
     int cancel_state, job_errno = errno;
     /* A thread that was cancelled inside would leave it shut. */
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    int64_t deadline_ns = clock_ns(CLOCK_MONOTONIC) + patience_ns;
-    while (atomic_exchange(&is_shut, true)) {
-        if (clock_ns(CLOCK_MONOTONIC) > deadline_ns) {
+    for (int64_t waited_ns = 0; atomic_exchange(&is_shut, true);) {
+        if (waited_ns > patience_ns) {
             pthread_setcancelstate(cancel_state, NULL);
             errno = job_errno;
             return false;
         }
+        int64_t before_ns = clock_ns(CLOCK_MONOTONIC);
         sleep_ns(MILLISECOND_NS / 4);
+        int64_t nap_ns = clock_ns(CLOCK_MONOTONIC) - before_ns;
+        waited_ns += nap_ns < LONGEST_NAP_NS ? nap_ns : LONGEST_NAP_NS;
     }
     holders_cancel_state = cancel_state;
     holders_errno = job_errno;

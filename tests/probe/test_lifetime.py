@@ -1,8 +1,12 @@
 """Threads, signals, descriptors, fork, exec and every way to exit."""
 
+import signal
+import time
+
 import pytest
 
 SLOW_FLUSH = {"STANDIN_CUPTI_FLUSH_MS": "150"}
+EXITS_PATIENCE_S = 5
 
 
 def test_every_launch_of_many_threads_is_counted(job):
@@ -32,6 +36,17 @@ def test_a_program_that_is_executed_inherits_nothing_and_is_traced_afresh(job):
 @pytest.mark.parametrize("way", ["exit=5", "_exit=5", "thread-exit=5"])
 def test_exit_during_a_flush(job, way):
     job.run("init", "launch=gemm:100", "await-flush", way, **SLOW_FLUSH)
+    assert job.status == 5
+
+
+def test_a_job_that_is_suspended_as_it_exits_still_waits_for_the_flush(job, daemon, folder):
+    steps = ("init", "await-flush", f"make-file={folder / 'exiting'}", "exit=5")
+    with job.running(*steps, STANDIN_CUPTI_FLUSH_CPU_MS="300") as traced:
+        daemon.read_until((folder / "exiting").exists)
+        time.sleep(0.02)
+        traced.send_signal(signal.SIGSTOP)
+        time.sleep(EXITS_PATIENCE_S + 0.1)
+        traced.send_signal(signal.SIGCONT)
     assert job.status == 5
 
 
