@@ -32,6 +32,20 @@ static void before_exit(void) {
     gate_leave();
 }
 
+int __cxa_thread_atexit_impl(void (*destructor)(void *), void *object, void *in_library);
+
+static void as_main_exits(void *unused) {
+    (void)unused;
+    before_exit();
+}
+
+/* CUPTI adds exit handlers as it goes, but exit runs its caller's thread destructors before any.
+ * Another thread's would also run when it merely ends. */
+static void precede_exit_handlers(void) {
+    if (syscall(SYS_gettid) == getpid())
+        __cxa_thread_atexit_impl(as_main_exits, NULL, &is_exiting);
+}
+
 /* Or the child would inherit whichever of CUPTI's and the loader's locks the thread holds. */
 static void before_fork(void) {
     if (gate_enter(FORKS_PATIENCE_NS))
@@ -101,6 +115,7 @@ static void start(void) {
         start_thread()) {
         session_start();
         atexit(before_exit); /* in front of those that loading CUPTI has added */
+        precede_exit_handlers();
     } else {
         report_reason(WIRE_REFUSED);
     }

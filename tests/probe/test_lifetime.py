@@ -39,6 +39,12 @@ def test_exit_during_a_flush(job, way):
     assert job.status == 5
 
 
+def test_exit_during_a_flush_just_after_cupti_has_added_an_exit_handler(job):
+    # The stand-in adds one at its first record. The probe renews its own at flushes 1, 2 and 4.
+    job.run("init", *["await-flush"] * 2, "launch=gemm:1", "await-flush", "exit=5", **SLOW_FLUSH)
+    assert job.status == 5
+
+
 def test_a_job_that_is_suspended_as_it_exits_still_waits_for_the_flush(job, daemon, folder):
     steps = ("init", "await-flush", f"make-file={folder / 'exiting'}", "exit=5")
     with job.running(*steps, STANDIN_CUPTI_FLUSH_CPU_MS="300") as traced:
