@@ -94,15 +94,8 @@ static void *keep_ticking(void *unused) {
 }
 
 static bool start_thread(void) {
-    /* The job's signals are for the job's threads. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    bool has_started =
-        !pthread_create(&thread, NULL, keep_ticking, NULL) && !pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return has_started;
+    return !pthread_create(&thread, NULL, keep_ticking, NULL) && !pthread_detach(thread);
 }
 
 static void start(void) {
@@ -127,7 +120,13 @@ __attribute__((visibility("default"))) int InitializeInjection(void);
 
 int InitializeInjection(void) {
     static atomic_flag has_run = ATOMIC_FLAG_INIT;
-    if (!atomic_flag_test_and_set(&has_run) && report_configure())
-        start();
+    if (atomic_flag_test_and_set(&has_run) || !report_configure())
+        return 1;
+    /* The job's signals are for the job's threads. Ours and CUPTI's inherit this mask. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    start();
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return 1;
 }

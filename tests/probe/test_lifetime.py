@@ -68,6 +68,6 @@ def test_a_descriptor_that_the_job_takes_over_is_left_alone(job):
     assert daemon.launches == {"gemm": 200}
 
 
-def test_the_probes_thread_takes_none_of_the_jobs_signals(job):
-    job.run("init", "signal")
+def test_neither_the_probes_thread_nor_cuptis_takes_the_jobs_signals(job):
+    job.run("init", "signal", STANDIN_CUPTI_WORKER="1")
     assert "took signal 10" in job.output

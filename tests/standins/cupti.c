@@ -8,6 +8,7 @@
  *   FATAL_AFTER    it finalises itself after so many records
  *   FLUSH_MS       a flush takes this long
  *   FLUSH_CPU_MS   a flush burns this much CPU time
+ *   WORKER         subscribing starts a thread with the caller's signal mask, as in 11.8 and 12.9
  *
  * Built with -DVERSION it is that release, and with -DNEWER it has a call that the others lack. */
 #include <cupti.h>
@@ -178,11 +179,18 @@ int cuptiNewerCall(void);
 int cuptiNewerCall(void) { return 42; }
 #endif
 
+static void *idle(void *unused) {
+    pause();
+    return unused;
+}
+
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc call, void *data) {
     (void)call, (void)data;
     CUptiResult result = attach();
     if (result || atomic_exchange(&has_subscriber, true))
         return result ? result : CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+    if (knob("STANDIN_CUPTI_WORKER", 0))
+        pthread_create(&(pthread_t){0}, NULL, idle, NULL);
     *handle = (CUpti_SubscriberHandle)&has_subscriber;
     return CUPTI_SUCCESS;
 }
