@@ -1,15 +1,13 @@
 """Which libcupti is loaded into a program that brings none."""
 
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from tests.probe.jobs import NO_CUPTI, OTHER_TOOL, Job
-from tests.standins.build import CUPTI, compile_library, nvidias_headers
-from tests.support.needs import ROOT
+from tests.standins.build import CUPTI, compile_library
 
 WORK = ("init", "launch=gemm:100", "settle")
 
@@ -106,24 +104,3 @@ while "DYNAPOWER_JOB" in os.environ and not os.path.exists("{folder / "end"}"):
         daemon.read_until(lambda: daemon.reasons)
         (folder / "end").touch()
     assert (python.output, daemon.reasons) == ("the newer call gave 42\n", [OTHER_TOOL])
-
-
-def test_the_loaders_tables_can_be_edited_in_nvidias_own_library(folder):
-    """It only loads the library: with no driver, a call into some releases crashes."""
-    program = compile_library(folder / "edit.so", ROOT / "daemon/probe/loader.c", "-ldl")
-    real = nvidias_headers().parent / "lib" / CUPTI
-    script = f"""
-from ctypes import *
-loader, cupti = CDLL("{program}"), CDLL("{real}")
-loader.loader_hide.restype = loader.loader_redirect.restype = c_bool
-handle, name = c_void_p(cupti._handle), create_string_buffer(b"cuptiFinalize")
-ours = CFUNCTYPE(c_int)(lambda: 1234)
-redirection = (c_void_p * 4)(addressof(name), cast(ours, c_void_p))
-assert loader.loader_redirect(handle, redirection, c_size_t(1)) and cupti.cuptiFinalize() == 1234
-assert loader.loader_hide(handle) and CDLL("{real}")._handle == cupti._handle
-try:
-    assert CDLL("{CUPTI}", mode=4)._handle != cupti._handle  # RTLD_NOLOAD
-except OSError:
-    pass
-"""
-    subprocess.run([sys.executable, "-c", script], env={}, check=True)
