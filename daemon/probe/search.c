@@ -76,7 +76,8 @@ static bool try_daemons_path(const struct search *search) {
     return false;
 }
 
-void search_for_cupti(int driver_version, bool (*settles)(const char *path, bool is_in_jobs_wheels)) {
+void search_for_cupti(int driver_version,
+                      bool (*settles)(const char *path, bool is_in_jobs_wheels)) {
     size_t newest = 0;
     while (newest < COUNT(RELEASES) && RELEASES[newest].least_driver > driver_version)
         newest++;

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 /* Offers each file that is no newer than the driver, best first, until `settles` returns true. */
-void search_for_cupti(int driver_version, bool (*settles)(const char *path, bool is_in_jobs_wheels));
+void search_for_cupti(int driver_version,
+                      bool (*settles)(const char *path, bool is_in_jobs_wheels));
 
 #endif

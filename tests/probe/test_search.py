@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.probe.jobs import NO_CUPTI, OTHER_TOOL, Job
+from tests.probe.jobs import NO_CUPTI, OTHER_TOOL, PROFILE, Job
 from tests.standins.build import CUPTI, compile_library
 
 WORK = ("init", "launch=gemm:100", "settle")
@@ -78,7 +78,7 @@ def test_the_one_in_the_jobs_wheels_can_be_opened_by_path_and_then_needed_by_nam
     runtime = compile_library(runtimes / "libcudart.so.13", "stepped_clock.c")
     cuptis.mkdir(parents=True, exist_ok=True)
     later = (f"load={shutil.copy(standins / CUPTI, cuptis)}", f"load={standins / 'profiler.so'}")
-    assert bare.run(f"load={runtime}", *WORK, *later).launches == {"gemm": 100}
+    assert bare.run(f"load={runtime}", *WORK, *later, *PROFILE).launches == {"gemm": 100}
 
 
 def test_a_library_loaded_later_gets_the_newer_one_that_it_needs(bare, shelf, daemon, folder):
