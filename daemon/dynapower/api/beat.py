@@ -35,5 +35,5 @@ class Beat:
         if late_s >= (READ_WITHIN_S if self._may_have_more else 0.0):
             every_s = BUSY_TICK_S / self._node.clock.speed
             self._due_s += every_s * (1 + late_s // every_s)
-            for hand in hands:
-                hand.nudge()
+            if hands:  # in turn, or their threads would fight over the interpreter
+                hands[0].nudge(hands[1:])

@@ -4,7 +4,7 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -37,8 +37,8 @@ class GpuHand(Hand, Protocol):
 
     station: Station
 
-    def nudge(self) -> None:
-        """Asks for a tick now."""
+    def nudge(self, then: Sequence["GpuHand"] = ()) -> None:
+        """Asks for a tick now, and for one from each of the others in turn after it."""
 
 
 class Crew(Protocol):
@@ -100,10 +100,13 @@ class GpuThread(Thread):
         self._is_nudged = False
         super().__init__(station.info.uuid)
 
-    def nudge(self) -> None:
+    def nudge(self, then: Sequence[GpuHand] = ()) -> None:
+        if self._is_nudged or self._began_s is not None:
+            _pass_on(then)  # it may be waiting for a sick GPU
+            then = ()
         if not self._is_nudged:
             self._is_nudged = True
-            self._orders.put(self._tick_early)
+            self._orders.put(partial(self._tick_early, then))
 
     def _next(self) -> Callable[[], None] | None:
         now_s, tick_s = self._clock.now(), self.station.tick_s
@@ -114,9 +117,15 @@ class GpuThread(Thread):
             self._due_s = self._clock.now() + tick_s
             return self.station.tick
 
-    def _tick_early(self) -> None:
+    def _tick_early(self, then: Sequence[GpuHand]) -> None:
         self._is_nudged, self._due_s = False, self._clock.now() + PATIENCE * self.station.tick_s
         self.station.tick()
+        _pass_on(then)
+
+
+def _pass_on(hands: Sequence[GpuHand]) -> None:
+    if hands:
+        hands[0].nudge(hands[1:])
 
 
 class Threads:
