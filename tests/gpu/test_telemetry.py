@@ -49,7 +49,7 @@ def test_telemetry_is_plausible(gpus, figures):
         start_s = time.monotonic()
         info, reading = gpu.info, gpu.read()
         reads_s.append(time.monotonic() - start_s)
-        lacking |= {name for name, value in vars(reading).items() if value is None}
+        lacking |= {name for name, value in reading._asdict().items() if value is None}
         figures.update(slowest_read_s=max(reads_s), lacking=sorted(lacking))
         assert info.uuid.startswith("GPU-")
         assert reading.sm_clock_mhz is None or 0 <= reading.sm_clock_mhz < 5000

@@ -1,6 +1,5 @@
 """A GPU in memory, for tests of the node that need no library."""
 
-from dataclasses import replace
 
 from dynapower.gpu.interface import GpuInfo, Reading
 
@@ -20,7 +19,7 @@ class FakeGpu:
         return self.reading.limit_w
 
     def change(self, **readings):
-        self.reading = replace(self.reading, **readings)
+        self.reading = self.reading._replace(**readings)
 
     def read(self):
         self._maybe_fail("read")

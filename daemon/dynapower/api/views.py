@@ -31,7 +31,7 @@ def gpu_view(status: GpuStatus, tenants: list[Account], has_strangers: bool) -> 
         "min_power_limit_w": info.min_limit_w,
         "max_power_limit_w": info.max_limit_w,
         "clock_ceiling_mhz": decision.clock_mhz,
-        **{key: value for key, value in asdict(reading).items() if key not in _NOT_AS_READ},
+        **{key: value for key, value in reading._asdict().items() if key not in _NOT_AS_READ},
         "predicted_temperature_c": status.predicted_temperature_c,
         "problem": status.problem,
         "cause": decision.cause,

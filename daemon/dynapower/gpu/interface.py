@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from dynapower.errors import DynaPowerError
 
@@ -51,8 +51,7 @@ class GpuInfo:
         return (self.min_limit_w or 0) < (self.max_limit_w or 0)
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """Whatever the card or the driver lacks is None."""
 
     power_w: float | None = None

@@ -4,8 +4,10 @@ NVML lists the GPUs only as it starts, so finding one again takes a new child. T
 stay with the old one: a sick GPU can make every new start fail.
 """
 
-import json
 import logging
+import marshal
+import socket
+import struct
 import threading
 import time
 from typing import Any, Self
@@ -93,6 +95,7 @@ class NvmlGpu:
         self.process, self.info = process, info
         self._lock = threading.Lock()
         self._owes_answer = self._has_failed = False
+        self._timed: tuple[socket.socket, float] | None = None
 
     @property
     def is_failing(self) -> bool:
@@ -113,7 +116,7 @@ class NvmlGpu:
 
     def read(self) -> Reading:
         try:
-            reading = Reading(**self._call("read", None))
+            reading = Reading._make(self._call("read", None)["reading"])
         except GpuError:
             self._has_failed = True
             raise
@@ -121,10 +124,10 @@ class NvmlGpu:
         return reading
 
     def set_limit(self, watts: float) -> None:
-        self._call("set_limit", watts)
+        self._call("set_limit", float(watts))
 
     def set_clock_ceiling(self, mhz: int | None) -> None:
-        self._call("set_clock_ceiling", mhz)
+        self._call("set_clock_ceiling", mhz and int(mhz))
 
     def _call(self, call: str, value: float | None) -> dict[str, Any]:
         with self._lock:
@@ -132,14 +135,16 @@ class NvmlGpu:
             try:
                 if self._owes_answer:
                     # Nothing is queued behind a stuck call: it could take effect at any later time.
-                    channel.settimeout(0)
-                    channel.recv(MOST_BYTES)
-                if channel.gettimeout() != CALL_S:
-                    channel.settimeout(CALL_S)
+                    channel.recv(MOST_BYTES, socket.MSG_DONTWAIT)
+                if self._timed != (channel, CALL_S):
+                    # The kernel's own timeout takes half the system calls of Python's.
+                    wait = struct.pack("@ll", int(CALL_S), int(CALL_S % 1 * 1e6))
+                    channel.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, wait)
+                    self._timed = (channel, CALL_S)
                 self._owes_answer = True
-                channel.send(json.dumps([call, value]).encode())
+                channel.send(marshal.dumps((call, value)))
                 raw = channel.recv(MOST_BYTES)
-            except (TimeoutError, BlockingIOError) as error:
+            except BlockingIOError as error:
                 raise GpuError(f"the GPU has not answered within {CALL_S:g} s") from error
             except OSError as error:
                 raise GpuError("the NVML process has ended") from error

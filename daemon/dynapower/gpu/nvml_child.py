@@ -1,11 +1,11 @@
 """The process that calls NVML, with a thread and a socket for each GPU.
 
-On the socket that it is given, it sends one JSON message for each GPU, with that GPU's socket
+On the socket that it is given, it sends one marshalled message for each GPU, with that GPU's socket
 attached, and then an empty one. It ends when the daemon closes that socket or dies.
 """
 
 import contextlib
-import json
+import marshal
 import os
 import socket
 import sys
@@ -59,9 +59,7 @@ def _serve(index: int, parent: socket.socket, reported: threading.Barrier) -> No
     device = None
     try:
         device = NvmlDevice(index)
-        socket.send_fds(
-            parent, [json.dumps({"gpu": asdict(device.info)}).encode()], [theirs.fileno()]
-        )
+        socket.send_fds(parent, [marshal.dumps({"gpu": asdict(device.info)})], [theirs.fileno()])
     except nvml.NVMLError as error:
         _send(parent, {"warning": f"GPU {index} is left out: {_explain(error)}"})
     theirs.close()
@@ -69,13 +67,13 @@ def _serve(index: int, parent: socket.socket, reported: threading.Barrier) -> No
         reported.wait()
     with contextlib.suppress(OSError):
         while device and (request := ours.recv(1024)):
-            _send(ours, _answer(device, *json.loads(request)))
+            _send(ours, _answer(device, *marshal.loads(request)))
 
 
 def _answer(device: NvmlDevice, call: str, value: Any) -> dict[str, Any]:
     try:
         if call == "read":
-            return vars(device.read())
+            return {"reading": tuple(device.read())}
         if call == "set_limit":
             device.set_limit(value)
         else:
@@ -92,7 +90,7 @@ def _explain(error: nvml.NVMLError) -> str:
 
 
 def _send(channel: socket.socket, message: dict[str, Any]) -> None:
-    channel.send(json.dumps(message).encode())
+    channel.send(marshal.dumps(message))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import pynvml as nvml
@@ -50,16 +50,12 @@ class NvmlDevice:
         mask = self._ask(nvml.nvmlDeviceGetCurrentClocksEventReasons)
         if mask is None:
             mask = self._ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons)
-        reasons = (name for bit, name in THROTTLE_REASONS.items() if (mask or 0) & bit)
-        mig = self._ask(nvml.nvmlDeviceGetMigMode)
-        return replace(
-            self._slow,
+        return self._slow._replace(
             power_w=_scaled(self._ask(nvml.nvmlDeviceGetPowerUsage), 1000),
             sm_clock_mhz=self._ask(nvml.nvmlDeviceGetClockInfo, nvml.NVML_CLOCK_SM),
-            throttle_reasons=None if mask is None else tuple(reasons),
+            throttle_reasons=None if mask is None else _reasons(mask),
             limit_w=_scaled(self._ask(nvml.nvmlDeviceGetPowerManagementLimit), 1000),
             enforced_limit_w=_scaled(self._ask(nvml.nvmlDeviceGetEnforcedPowerLimit), 1000),
-            is_mig=bool(mig and mig[0]),
         )
 
     def set_limit(self, watts: float) -> None:
@@ -87,7 +83,9 @@ class NvmlDevice:
         if temperature is None:
             temperature = self._ask(nvml.nvmlDeviceGetTemperature, nvml.NVML_TEMPERATURE_GPU)
         processes = self._ask(nvml.nvmlDeviceGetComputeRunningProcesses)
+        mig = self._ask(nvml.nvmlDeviceGetMigMode)
         return Reading(
+            is_mig=bool(mig and mig[0]),
             pids=None if processes is None else tuple(each.pid for each in processes),
             energy_j=_scaled(self._ask(nvml.nvmlDeviceGetTotalEnergyConsumption), 1000),
             temperature_c=temperature,
@@ -108,6 +106,11 @@ class NvmlDevice:
             if error.value in _ABSENT:
                 return None
             raise
+
+
+@cache
+def _reasons(mask: int) -> tuple[str, ...]:
+    return tuple(name for bit, name in THROTTLE_REASONS.items() if mask & bit)
 
 
 def _scaled(value: int | None, divisor: int) -> float | None:

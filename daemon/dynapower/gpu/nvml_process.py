@@ -1,7 +1,7 @@
 """One child process that calls NVML, from the daemon's side."""
 
 import contextlib
-import json
+import marshal
 import socket
 import subprocess
 import sys
@@ -63,14 +63,7 @@ class NvmlProcess:
 def parse(raw: bytes) -> dict[str, Any]:
     if not raw:
         raise GpuError("the NVML process has ended")
-    message: dict[str, Any] = _DECODER.decode(raw.decode())
+    message: dict[str, Any] = marshal.loads(raw)
     if "error" in message:
         raise (GpuRefusal if message.get("is_refusal") else GpuError)(message["error"])
     return message
-
-
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if type(value) is list else value for key, value in fields.items()}
-
-
-_DECODER = json.JSONDecoder(object_hook=_with_tuples)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 
 from dynapower.errors import DynaPowerError
@@ -89,7 +88,7 @@ class Fleet:
         return [
             station.status
             if done.done()
-            else replace(station.status, problem="no answer", is_changed=True)
+            else station.status._replace(problem="no answer", is_changed=True)
             for station, done in orders.items()
         ]
 

@@ -1,7 +1,8 @@
 """One GPU's loop: read, decide, set. Whatever goes wrong, the GPU is put back."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from dynapower.control.decision import Cause, Decision, Observation
 from dynapower.errors import DynaPowerError
@@ -25,8 +26,7 @@ _IDLE = Decision(None, "idle", "No job: left as found.")
 _SHARED = Decision(None, "observed", "Left as found: the GPU is shared with another job.")
 
 
-@dataclass(frozen=True)
-class GpuStatus:
+class GpuStatus(NamedTuple):
     """A GPU as of its last tick, for other threads to read."""
 
     info: GpuInfo
@@ -117,7 +117,7 @@ class Station:
             if controls.has_changes:
                 reading, problem = self._restore(reading, problem)
         elif not problem and decision.limit_w != reading.limit_w:
-            reading = replace(reading, limit_w=decision.limit_w)
+            reading = reading._replace(limit_w=decision.limit_w)
         if problem != self.status.problem:
             log.warning("GPU %d: %s", self.info.index, problem or "working again")
         self.status = GpuStatus(

@@ -17,7 +17,8 @@ from dynapower.node.steering import Bounds, Terms
 
 # The kernels on show are the heaviest this many of the last this many seconds.
 SHOWN_KERNELS, SHOWN_S = 10, 2.0
-REVIEW_EVERY_S = 1.0
+# The account is worked out afresh after this share of the job's age, within these bounds.
+REVIEW_SHARE, SHORTEST_REVIEW_S, LONGEST_REVIEW_S = 0.05, 1.0, 5.0
 
 # Why a job's policy does not decide its limit, for as long as that lasts.
 Hold = Literal["shared", "profiled", "pinned", "suspended", "thermal", "enforced", "absent"]
@@ -71,7 +72,7 @@ class Stay:
 
     def unwatched(self, until_s: float) -> "Stay":
         """After a crash: the limit stayed as it was until then."""
-        seconds = max(0.0, until_s - self.at_s)
+        seconds = max(0.0, until_s - self.at_s) + LONGEST_REVIEW_S
         return replace(self, ledgers=tuple(e and e.left_lowered(seconds) for e in self.ledgers))
 
 
@@ -98,7 +99,7 @@ class Tenancy:
         self._started_s = now_s - absent_s - earlier.seconds
         self._seen_s = self._review_at_s = now_s
         self._held_s = dict(earlier.held_s)
-        if absent_s > REVIEW_EVERY_S:
+        if absent_s > SHORTEST_REVIEW_S:
             self._held_s["absent"] = self._held_s.get("absent", 0.0) + absent_s
         self._meter = Meter(earlier.energy_j, earlier.counter_j, absent_s)
         self._recent: deque[Mix] = deque(maxlen=24)
@@ -131,7 +132,8 @@ class Tenancy:
 
     def publish(self, now_s: float, is_final: bool = False) -> None:
         if self.controller and not self.stood_down and (is_final or now_s >= self._review_at_s):
-            self._review_at_s = now_s + REVIEW_EVERY_S
+            wait_s = max(SHORTEST_REVIEW_S, REVIEW_SHARE * (now_s - self._started_s))
+            self._review_at_s = now_s + min(wait_s, LONGEST_REVIEW_S)
             self._ledgers = tuple(self.controller.ledgers())
         self.is_expectant = bool(
             not self.stood_down and self.controller and self.controller.is_expectant

@@ -4,7 +4,6 @@ import socket
 import threading
 import uuid
 from contextlib import suppress
-from dataclasses import replace
 
 from dynapower.gpu.interface import GpuError, GpuInfo, Reading
 from dynapower.kernels.mix import Mix
@@ -33,7 +32,7 @@ class LiveGpu:
         self._encoder = Encoder()
 
     def read(self) -> Reading:
-        return replace(self._reading, limit_w=self._limit_w, enforced_limit_w=self._limit_w)
+        return self._reading._replace(limit_w=self._limit_w, enforced_limit_w=self._limit_w)
 
     def set_limit(self, watts: float) -> None:
         with self._lock:
