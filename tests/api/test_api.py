@@ -32,7 +32,7 @@ JOB = {"uid": OWNER, "gpus": "0", "comment": "dynapower:balanced"}
 
 class Api:
     def __init__(self, service, gpus):
-        self.node, self.gpus = service.node, gpus
+        self.service, self.node, self.gpus = service, service.node, gpus
         self.path, self.address = service.addresses
         self.peer = None
 
@@ -179,6 +179,17 @@ def test_one_users_requests_take_turns_and_hold_up_nobody_else(api, monkeypatch)
         assert api.over_tcp("GET", "/healthz").status_code == 200
         assert api.call(OWNER, "POST", "/v1/jobs/7/tasks", json={}).status_code == 200
         assert wait_for(lambda: len(running) == 2)
+
+
+def test_a_gpus_thread_that_is_stuck_is_named_for_the_watchdog(api, monkeypatch):
+    assert api.service.stuck is None
+    monkeypatch.setattr("dynapower.api.service.STUCK_AFTER_S", 0.0)
+    is_free, uuid = threading.Event(), api.gpus[0].info.uuid
+    api.node.fleet.hands[uuid].submit(is_free.wait)
+    try:
+        assert wait_for(lambda: api.service.stuck == uuid)
+    finally:
+        is_free.set()
 
 
 def test_a_silent_connection_is_closed(api, monkeypatch):

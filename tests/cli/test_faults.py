@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -140,6 +141,22 @@ def test_a_gpu_that_another_user_computes_on_has_the_sites_full_power(site, rig)
     compute(site, rig, need_program("setpriv"), "--reuid=65534")
     assert "shared" in cause_is(site, "observed")["reason"]
     assert rig.gpus[1].limit_w == 550
+
+
+def test_a_card_with_no_power_management_and_mig_are_measured_once_and_never_set(site, rig):
+    rig.gpus[0].lacking, rig.gpus[1].is_mig = standin.LACKS_LIMITS, True
+    site.configure(policies=STEADY)
+    site.start()
+    before_s = time.monotonic()
+    for job_id, gpu in ((1, "0"), (2, "1"), (3, "1")):
+        site.hook("prolog", job_id, "steady", gpu)
+    wait_for(lambda: site.get("/v1/jobs/3")["elapsed_s"] > 3)
+    plain, *slices = site.get("/v1/jobs")
+    board_j = standin.IDLE_W * (time.monotonic() - before_s)
+    assert 0 < sum(job["energy_j"] for job in slices) <= board_j
+    assert "limit cannot be changed" in plain["summary"][-1]
+    assert all("MIG" in job["summary"][-1] for job in slices)
+    assert not any(gpu.writes for gpu in rig.gpus)
 
 
 def test_the_thermal_guard_holds_every_job_and_beats_the_sites_minimum(site, rig):

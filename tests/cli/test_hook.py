@@ -8,7 +8,7 @@ import pytest
 
 from dynapower.cli.hook import HOOKS
 from dynapower.defaults import PROBE
-from tests.support.needs import ROOT
+from tests.support.needs import ROOT, need_program, need_root
 from tests.support.waiting import wait_for
 
 
@@ -97,3 +97,14 @@ def test_the_scripts_find_the_program_with_no_path_and_outlive_its_failure(folde
     (folder / "linked").symlink_to(hooks / name)
     done = subprocess.run([folder / "linked"], env={}, capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stdout) == (0, f"{name}\n")
+
+
+@pytest.mark.parametrize("program", [[ROOT / "slurm/prolog"], ["dynapower-hook", "prolog"]])
+def test_with_the_file_disabled_a_hook_does_not_even_call_the_daemon(running, program):
+    need_root()
+    job = {"SLURM_JOB_ID": "1", "SLURM_JOB_UID": "0", "SLURM_JOB_GPUS": "0"}
+    for name, jobs in (("disabled", 0), ("other", 1)):
+        own_etc = f"mount -t tmpfs none /etc; mkdir /etc/dynapower; touch /etc/dynapower/{name}"
+        hidden = (need_program("unshare"), "--mount", "sh", "-ec", f'{own_etc}; exec "$@"', "sh")
+        assert running.run(*hidden, *program, **job).returncode == 0
+        assert len(running.get("/v1/jobs")) == jobs

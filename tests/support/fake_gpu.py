@@ -1,6 +1,5 @@
 """A GPU in memory, for tests of the node that need no library."""
 
-
 from dynapower.gpu.interface import GpuInfo, Reading
 
 

@@ -100,4 +100,4 @@ def _ask_slurmd(node: str, slurm_conf: str) -> str:
     try:
         return ask(["slurmd", "-G", *(["-N", node] if node else [])], slurm_conf).stdout
     except DynaPowerError as error:
-        raise DynaPowerError(f"{error}. Or: {_CURE}") from error
+        raise DynaPowerError(f"{error}. Mend that for the daemon. Or: {_CURE}") from error

@@ -9,6 +9,7 @@ from dynapower.errors import DynaPowerError
 from dynapower.text import printable
 
 ASK_WITHIN_S = 20.0
+SBIN = ("/usr/local/sbin", "/usr/sbin")
 
 
 class Allocation(NamedTuple):
@@ -21,12 +22,13 @@ class Allocation(NamedTuple):
     restart_count: int = 0
 
 
-def ask(command: list[str], slurm_conf: str) -> subprocess.CompletedProcess[str]:
+def ask(
+    command: list[str], slurm_conf: str, within_s: float = ASK_WITHIN_S
+) -> subprocess.CompletedProcess[str]:
     """Its errors are in its `stdout` too."""
-    search = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/local/sbin", "/usr/sbin"])
-    program = shutil.which(command[0], path=search)
+    program = shutil.which(command[0], path=":".join([os.environ.get("PATH", os.defpath), *SBIN]))
     if program is None:
-        raise DynaPowerError(f"{command[0]} is not on the daemon's PATH. Add it there")
+        raise DynaPowerError(f"{command[0]} is not on the PATH")
     # These would filter squeue's answer.
     environ = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
     try:
@@ -36,12 +38,14 @@ def ask(command: list[str], slurm_conf: str) -> subprocess.CompletedProcess[str]
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            timeout=ASK_WITHIN_S,
+            timeout=within_s,
             text=True,
             errors="replace",
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise DynaPowerError(f"{command[0]} failed: {error}") from error
+    except subprocess.TimeoutExpired as error:
+        raise DynaPowerError(f"`{command[0]}` has not answered within {within_s:g} s") from error
+    except OSError as error:
+        raise DynaPowerError(f"cannot run `{command[0]}`: {error.strerror}") from error
 
 
 def has_left(job_id: str, where: Allocation) -> bool:

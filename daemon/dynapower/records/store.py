@@ -36,7 +36,12 @@ _OWNED_TABLES = """
     CREATE TABLE {0}phases (
         id INTEGER PRIMARY KEY AUTOINCREMENT, gpu TEXT, name TEXT, knob TEXT, points TEXT,
         source TEXT, observed_s REAL, owner INTEGER, UNIQUE (gpu, name, owner));
-    CREATE INDEX phases_by_owner ON {0}phases (source, owner)
+    CREATE INDEX phases_by_owner ON {0}phases (source, owner);
+    CREATE TABLE {0}phase_kernels (
+        phase INTEGER REFERENCES phases ON DELETE CASCADE, name TEXT, blocks INTEGER,
+        threads INTEGER, share REAL, owner INTEGER);
+    CREATE INDEX members_by_phase ON {0}phase_kernels (phase);
+    CREATE INDEX members_by_kernel ON {0}phase_kernels (owner, name, blocks, threads)
 """
 
 
@@ -46,11 +51,6 @@ class ModelStore(Database):
     VERSION = 2
     SCHEMA = f"""
         {_OWNED_TABLES.format("")};
-        CREATE TABLE phase_kernels (
-            phase INTEGER REFERENCES phases ON DELETE CASCADE, name TEXT, blocks INTEGER,
-            threads INTEGER, share REAL);
-        CREATE INDEX phase_kernels_by_phase ON phase_kernels (phase);
-        CREATE INDEX phase_kernels_by_kernel ON phase_kernels (name, blocks, threads);
         CREATE TABLE untraced (uid INTEGER, work TEXT, since_s REAL, PRIMARY KEY (uid, work))
     """
     UPGRADES: ClassVar[Mapping[int, str]] = {
@@ -58,6 +58,8 @@ class ModelStore(Database):
             {_OWNED_TABLES.format("new_")};
             INSERT INTO new_kernels SELECT *, {SITE} FROM kernels;
             INSERT INTO new_phases SELECT *, {SITE} FROM phases;
+            INSERT INTO new_phase_kernels SELECT *, {SITE} FROM phase_kernels;
+            DROP TABLE phase_kernels; ALTER TABLE new_phase_kernels RENAME TO phase_kernels;
             DROP TABLE kernels; ALTER TABLE new_kernels RENAME TO kernels;
             DROP TABLE phases; ALTER TABLE new_phases RENAME TO phases
         """
@@ -128,7 +130,9 @@ class StoredLibrary:
 
     @property
     def _visible(self) -> str:
-        return "1" if self.uid is None else f"owner IN ({SITE}, {self.uid:d})"
+        """A condition on `owner`. It names them all, or the index would go unused."""
+        everyone = f"SELECT owner FROM phases UNION SELECT {SITE}"
+        return f"owner IN ({everyone if self.uid is None else f'{SITE}, {self.uid:d}'})"
 
     def kernels(self, wanted: Collection[Kernel]) -> dict[Kernel, KernelModel]:
         query = (
@@ -144,8 +148,8 @@ class StoredLibrary:
 
     def phases_with(self, wanted: Collection[Kernel]) -> list[PhaseModel]:
         query = (
-            "SELECT phase, share FROM phase_kernels CROSS JOIN phases ON id = phase WHERE gpu = ? "
-            f"AND phase_kernels.name = ? AND blocks = ? AND threads = ? AND {self._visible}"
+            "SELECT phase, share FROM phase_kernels AS held CROSS JOIN phases ON id = phase WHERE "
+            f"gpu = ? AND held.name = ? AND blocks = ? AND threads = ? AND held.{self._visible}"
         )
         weights: dict[int, float] = {}
         try:
@@ -181,8 +185,8 @@ def _put_phase(db: sqlite3.Connection, gpu: str, phase: PhaseModel, owner: int) 
         (gpu, phase.name, knob, points, phase.source, phase.observed_s, owner),
     )
     if added.rowcount:
-        rows = [(added.lastrowid, *kernel, share) for kernel, share in phase.shares.items()]
-        db.executemany("INSERT INTO phase_kernels VALUES (?, ?, ?, ?, ?)", rows)
+        rows = [(added.lastrowid, *kernel, share, owner) for kernel, share in phase.shares.items()]
+        db.executemany("INSERT INTO phase_kernels VALUES (?, ?, ?, ?, ?, ?)", rows)
 
 
 def _phases(db: sqlite3.Connection, where: str, value: object) -> list[PhaseModel]:
@@ -217,7 +221,7 @@ def _forget(db: sqlite3.Connection, where: str, values: tuple[object, ...]) -> N
     """Removes learned phases, and the learned kernels that no other phase of that owner holds."""
     where += " AND source = 'learned'"
     kernels = db.execute(
-        "SELECT gpu, held.name, blocks, threads, owner FROM (SELECT id, gpu, owner FROM phases "
+        "SELECT gpu, held.name, blocks, threads, owner FROM (SELECT id, gpu FROM phases "
         f"WHERE {where}) JOIN phase_kernels AS held ON phase = id",
         values,
     ).fetchall()
@@ -225,6 +229,6 @@ def _forget(db: sqlite3.Connection, where: str, values: tuple[object, ...]) -> N
     db.executemany(
         f"DELETE FROM kernels WHERE {_THIS_KERNEL} AND source = 'learned' AND NOT EXISTS (SELECT 1 "
         "FROM phase_kernels AS held CROSS JOIN phases ON id = phase "
-        "WHERE (gpu, held.name, blocks, threads, owner) = (?, ?, ?, ?, ?))",
+        "WHERE (gpu, held.name, blocks, threads, held.owner) = (?, ?, ?, ?, ?))",
         [(*kernel, *kernel) for kernel in kernels],
     )

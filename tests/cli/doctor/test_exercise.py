@@ -2,7 +2,6 @@
 
 import math
 import random
-from dataclasses import replace
 
 import pytest
 
@@ -33,8 +32,7 @@ class LaggingGpu(FakeGpu):
         ringing = 150 * math.exp(-age_s / 0.1) * math.cos(40 * min(age_s, 9))
         stray = -400 * (self._noise.random() < 0.02)
         clock_mhz = 700 + 2.5 * now_w + ringing + stray + self._noise.choice((-15, 0, 15))
-        return replace(
-            self.reading,
+        return self.reading._replace(
             power_w=power_w * self._noise.gauss(1, 0.02),
             sm_clock_mhz=clock_mhz if self._has_clock else None,
         )

@@ -147,7 +147,7 @@ def test_a_slurmd_that_hangs_is_given_up_on(at_home, patient, monkeypatch):
     need_root()
     monkeypatch.setattr(slurm, "SLURMD_WITHIN_S", 0.05)
     patient.program("slurmd", "exec /bin/sleep 600")
-    assert "`slurmd -G` has not answered" in at_home("numbering").of("numbering", "fault")
+    assert "`slurmd` has not answered" in at_home("numbering").of("numbering", "fault")
 
 
 def test_squeue_must_be_on_the_daemons_path_not_just_ours(at_home, site):

@@ -3,17 +3,16 @@
 import os
 import re
 import shutil
-import subprocess
 from functools import cached_property
 from pathlib import Path
 
 from dynapower.cli.doctor.slurm_conf import SlurmConf, parse_shown, read_conf
 from dynapower.errors import DynaPowerError
+from dynapower.node.slurm import ask
 from dynapower.text import printable
 
 # `slurmd -G` may start every GPU. The others only wait for the controller.
 SLURMD_WITHIN_S, ASK_WITHIN_S = 20.0, 10.0
-SBIN = ("/usr/local/sbin", "/usr/sbin")
 # Where packages put it, and then where slurmd keeps a configless node's copy.
 USUAL_CONFS = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf")
 
@@ -40,10 +39,7 @@ class Slurm:
     @cached_property
     def gres_report(self) -> str:
         """What `slurmd -G` prints, errors and all."""
-        slurmd = shutil.which("slurmd", path=":".join([os.environ.get("PATH", os.defpath), *SBIN]))
-        if slurmd is None:
-            raise DynaPowerError("slurmd is not on the PATH")
-        return self._ask([slurmd, "-G", *(["-N", _node()] if _node() else [])], SLURMD_WITHIN_S)
+        return self._ask(["slurmd", "-G", *(["-N", _node()] if _node() else [])], SLURMD_WITHIN_S)
 
     def takes_only_last(self, key: str) -> bool:
         """Newer versions run every Prolog and Epilog that is listed. Older ones complain."""
@@ -73,24 +69,8 @@ def _node() -> str:
 
 
 def _output(command: list[str], within_s: float, conf: str = "") -> str:
-    shown = f"`{Path(command[0]).name} {command[1]}`" if command[1] == "-G" else f"`{command[0]}`"
-    # The caller's own SQUEUE_USERS and the like would hide jobs.
-    environ = {key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")}
-    try:
-        done = subprocess.run(
-            command,
-            env=environ | ({"SLURM_CONF": conf} if conf else {}),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=within_s,
-            text=True,
-            errors="replace",
-        )
-    except subprocess.TimeoutExpired as error:
-        raise DynaPowerError(f"{shown} has not answered within {within_s:g} s") from error
-    except OSError as error:
-        raise DynaPowerError(f"cannot run {shown}: {error.strerror}") from error
+    shown = "`slurmd -G`" if command[1] == "-G" else f"`{command[0]}`"
+    done = ask(command, conf, within_s)
     if done.returncode:
         last_line = printable(done.stdout.strip().rpartition("\n")[2])
         raise DynaPowerError(f"{shown} failed ({last_line or f'status {done.returncode}'})")

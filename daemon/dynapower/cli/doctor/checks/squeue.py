@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dynapower.cli.doctor.finding import Finding, fault, ok, skipped, warning
-from dynapower.cli.doctor.slurm import SBIN
 from dynapower.cli.doctor.survey import Survey
+from dynapower.node.slurm import SBIN
 
 _CURE = "Add Slurm's folders with `systemctl edit dynapower`, as Environment=PATH=..."
 
