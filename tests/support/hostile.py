@@ -5,6 +5,7 @@ import random
 import struct
 from dataclasses import astuple
 
+from dynapower.control import account
 from dynapower.control.decision import Observation
 from dynapower.control.governor import Conditions, Governor
 from dynapower.control.planner import Goal
@@ -70,7 +71,7 @@ class Victim:
 
     def finish(self):
         """All that reaches the job's summary and the store must be a number."""
-        estimate, lessons = self.governor.estimate(), self.governor.lessons()
+        estimate, lessons = account.estimate(self.governor.ledgers()), self.governor.lessons()
         numbers = [*astuple(estimate), estimate.saving, estimate.slowdown] if estimate else []
         for lesson in lessons:
             numbers += [value or 0 for point in lesson.phase.response.points for value in point]

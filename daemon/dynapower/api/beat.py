@@ -24,10 +24,11 @@ class Beat:
         hands = fleet.busy() if fleet else []
         if hands:
             timeout_s = max(0.0, min(timeout_s, self._due_s - time.monotonic()))
-        is_expected = any(each.is_expectant for hand in hands for each in hand.station.tenancies)
+        # The others tick when their batches come.
+        calm = [hand for hand in hands if not any(t.is_expectant for t in hand.station.tenancies)]
         if self._may_have_more:
             timeout_s = 0.0
-        elif hands and not is_expected:
+        elif hands and len(calm) == len(hands):
             time.sleep(timeout_s)
             timeout_s = 0.0
         self._may_have_more = self._listener.poll(timeout_s)
@@ -35,5 +36,5 @@ class Beat:
         if late_s >= (READ_WITHIN_S if self._may_have_more else 0.0):
             every_s = BUSY_TICK_S / self._node.clock.speed
             self._due_s += every_s * (1 + late_s // every_s)
-            if hands:  # in turn, or their threads would fight over the interpreter
-                hands[0].nudge(hands[1:])
+            if calm:  # in turn, or their threads would fight over the interpreter
+                calm[0].nudge(calm[1:])

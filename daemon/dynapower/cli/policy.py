@@ -36,5 +36,7 @@ def check(
         matches = " and ".join(f"{key} {'|'.join(names)}" for key, names in tests.items() if names)
         phases = [f"{phase.name}: {phase.rule}" for phase in policy.phases]
         rule = "otherwise " * bool(phases) + policy.rule + ", no summary" * (policy.mode == "off")
+        if policy.max_temperature:
+            rule += f", under {policy.max_temperature:g}C"
         rows.append((policy.name, "; ".join([*phases, rule]), matches or "-"))
     print_table(("POLICY", "RULE", "MATCHES"), rows)

@@ -72,8 +72,10 @@ class PhaseTracker:
 
     @property
     def is_in_doubt(self) -> bool:
-        """Whether foreign mixes are being held, so that the next may confirm a change."""
-        return bool(self._strangers)
+        """Whether the next mix may confirm a change, as a stranger or an iteration's end."""
+        current = self.current
+        others = (phase.rhythm for phase in self.phases if phase is not current)
+        return bool(self._strangers or (current and current.rhythm and any(others)))
 
     def visit_s(self, now_s: float) -> float:
         return now_s - self._entered_s

@@ -145,7 +145,8 @@ class Node:
             released = place.release()
         wait(released.values(), RESTORE_WAIT_S)
         place.settle(released)
-        return self._close(place.job, ending if place.is_confirmed else "absent")
+        was_unseen = not place.is_confirmed and ending != "disabled"
+        return self._close(place.job, "absent" if was_unseen else ending)
 
     def confirm(self, place: Placement) -> None:
         place.is_confirmed = True

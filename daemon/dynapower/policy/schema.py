@@ -64,6 +64,12 @@ def _absolute(path: Path) -> Path:
     return path
 
 
+def _long_enough(seconds: float) -> float:
+    if seconds < 3600:
+        raise ValueError("write 1h or more, such as 90d")
+    return seconds
+
+
 def _lowered(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
@@ -103,7 +109,7 @@ class Daemon(Section):
     listen: Annotated[Address | None, PlainValidator(_address)] = Address("127.0.0.1", 9853)
     gpu_order: Annotated[GpuOrder, _AnyCase] = "slurm"
     run_group: str | None = None
-    retention: Seconds = 90 * 86400.0
+    retention: Annotated[Seconds, AfterValidator(_long_enough)] = 90 * 86400.0
     cupti_dir: FullPath | None = None
 
     @property
