@@ -170,6 +170,9 @@ def bench(name, libraries, timelines, warm_up_s, seconds):
         stack.callback(site.start().stop)
         jobs, pid = start_jobs(stack, site, rig, case, timelines), site.daemon.pid
         start_scraping(stack, site)
+        if case.has_phases:
+            # A first turn of about half the length would make two turns pass for an iteration.
+            time.sleep(TURN_S - (time.time() - TURN_STARTS_S - GPUS * BATCH_S) % TURN_S)
         feed(jobs, case, warm_up_s, Answers())
         answers, before_s, used_s = Answers(), time.time(), cpu_s(pid)
         feed(jobs, case, seconds, answers)
