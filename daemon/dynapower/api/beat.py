@@ -1,7 +1,6 @@
 """Reads the probes' batches and ticks the GPUs, all in one burst five times a second.
 
-Waking for each batch costs three times the CPU, since the caches are cold each time. So batches
-wait for the beat, unless one of them may confirm a phase.
+Each wake-up costs CPU of its own, so batches wait for the beat unless one may confirm a phase.
 """
 
 import time

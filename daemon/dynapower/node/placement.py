@@ -49,15 +49,13 @@ class Placement:
         for uuid in self.hands:
             self._admit(uuid)
 
-    def hold(self, seen: dict[str, Hold] | None = None) -> list[Future[Any]]:
+    def hold(self, seen: dict[str, Hold] | None = None) -> None:
         """Tells its GPUs what the watch has seen, or that the job's own word has changed."""
         if seen == self._seen:
-            return []
+            return
         self._seen = self._seen if seen is None else seen
-        job_id = self.job.id
-        return [
-            h.submit(partial(h.station.hold, job_id, self._hold(u))) for u, h in self.hands.items()
-        ]
+        for uuid, hand in self.hands.items():
+            hand.submit(partial(hand.station.hold, self.job.id, self._hold(uuid)))
 
     def release(self) -> Released:
         self.job.stays, released = dict(self.account().stays), {}
