@@ -44,10 +44,11 @@ class _Node(ctypes.Structure):
 
 
 class Rig:
-    """Four GPUs with a range of 200 to 700 W, which the site has set to 600 W."""
+    """Four GPUs with a range of 200 to 700 W, which the site has set to 600 W. Rigs with
+    different names have different UUIDs."""
 
-    def __init__(self, libraries, folder):
-        path = folder / "standin.state"
+    def __init__(self, libraries, folder, name="stand-in"):
+        self.state = path = folder / "standin.state"
         path.write_bytes(bytes(ctypes.sizeof(_Node)))
         users = folder / "standin.state.users"
         users.touch()
@@ -59,7 +60,7 @@ class Rig:
         self.node.booted_s = time.time() - 1000
         self.gpus = self.node.gpus[: len(MINORS)]
         for index, gpu in enumerate(self.gpus):
-            gpu.uuid_bytes[:] = uuid.uuid5(uuid.NAMESPACE_OID, f"stand-in {index}").bytes
+            gpu.uuid_bytes[:] = uuid.uuid5(uuid.NAMESPACE_OID, f"{name} {index}").bytes
             gpu.minor, gpu.cuda_ordinal = MINORS[index], POSITIONS[index]
             gpu.min_mw, gpu.max_mw, gpu.limit_mw = 200_000, 700_000, SITE_LIMIT_W * 1000
             gpu.is_persistent = True

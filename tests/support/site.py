@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -32,6 +33,8 @@ class Site:
             transport=httpx.HTTPTransport(uds=str(self.socket)), base_url="http://node", timeout=20
         )
         self.daemon, self._programs = None, []
+        # What the daemon is started under, unless `start` is told otherwise.
+        self.prefix = ()
         self.configure()
 
     def configure(self, site=None, policies=(), **daemon):
@@ -40,7 +43,8 @@ class Site:
         content = {"daemon": daemon, "global": site or {}, "policies": list(policies)}
         self.config.write_text(yaml.safe_dump(content))
 
-    def start(self, prefix=()):
+    def start(self, prefix=None):
+        prefix = self.prefix if prefix is None else prefix
         with self.log.open("w") as log:
             command = [*prefix, "dynapower", "daemon", "--config", self.config]
             self.daemon = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
@@ -49,7 +53,14 @@ class Site:
         return self
 
     def stop(self, how=signal.SIGTERM):
-        self.daemon.send_signal(how)
+        if self.daemon.args[0] != "nsenter":
+            self.daemon.send_signal(how)
+        elif self.daemon.poll() is None:
+            # nsenter passes no signal on, but ends as its child does.
+            children = Path(f"/proc/{self.daemon.pid}/task/{self.daemon.pid}/children")
+            for child in children.read_text().split():
+                with suppress(ProcessLookupError):
+                    os.kill(int(child), how)
         return self.daemon.wait(30)
 
     def close(self):

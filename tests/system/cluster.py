@@ -1,18 +1,15 @@
-"""A real Slurm with one node, in namespaces of its own."""
+"""A real Slurm with one node or more, in namespaces of its own."""
 
 import os
 import pwd
-import shlex
 import shutil
 import socket
-import stat
 import subprocess
-import sys
-from pathlib import Path
 
 from tests.support.needs import ROOT, need_program, need_root
 from tests.support.site import SCRIPTS
 from tests.support.waiting import wait_for
+from tests.system.host import Host
 
 USER = pwd.getpwnam("nobody")
 
@@ -39,74 +36,97 @@ ReturnToService=2
 KillWait=2
 Prolog={hooks}/prolog
 Epilog={hooks}/epilog
-TaskProlog={hooks}/task-prolog
-TaskEpilog={hooks}/task-epilog
 PrologFlags=Alloc
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 CPUs=8 Gres=gpu:4
-PartitionName=gpu Nodes=n1 Default=YES State=UP
-"""
-_BOOT = """\
-set -e
+PlugStackConfig={home}/plugstack.conf
+{nodes}
+PartitionName=gpu Nodes=ALL Default=YES State=UP"""
+_NODE = "NodeName={} NodeHostname={} NodeAddr=127.0.0.1 Port={} CPUs=8 Gres=gpu:4"
+_NETWORK_AND_MUNGE = """\
 ip link set lo up
 ip addr add 127.0.0.2/8 dev lo
-mount -t tmpfs -o mode=755 none /run
-ln -s {site} /run/dynapower
-{openings}
 mungekey -c -k munge.key
 munged -f --socket=$PWD/munge.sock --key-file=$PWD/munge.key --pid-file=$PWD/munge.pid \\
-    --log-file=$PWD/munge.log --seed-file=$PWD/munge.seed
-slurmctld -c
-slurmd -c -N n1
-touch booted
-while :; do sleep 1; done
-"""
+    --log-file=$PWD/munge.log --seed-file=$PWD/munge.seed"""
 
 
 class Cluster:
-    def __init__(self, site, rig, credentials_s=120):
-        """A requeued job waits out its credentials. One that is hurried gets no new prolog."""
+    """The controller and users' commands run on the first of `nodes`, which are n1, n2 and so on.
+    Once booted, a node's `site.start()` starts its daemon inside that node."""
+
+    def __init__(self, site, rig, others=(), **options):
+        """`others` has a site and a rig for each further node. `options` are those of `_write`."""
         need_root()
         for program in ("slurmd", "slurmctld", "munged", "unshare", "nsenter", "setpriv", "ip"):
             need_program(program)
         self.home, self.jobs = site.folder / "slurm", site.folder / "jobs"
-        for folder in (self.home, self.jobs, self.home / "dev"):
+        for folder in (self.home, self.jobs):
             folder.mkdir()
         os.chown(self.jobs, USER.pw_uid, USER.pw_gid)
-        host = socket.gethostname().partition(".")[0]
+        self.nodes = [
+            Host(f"n{number}", *parts, self.home, self.jobs)
+            for number, parts in enumerate([(site, rig), *others], 1)
+        ]
         self.hooks = self._install_hooks()
-        conf = _CONF.format(
-            host=host, home=self.home, hooks=self.hooks, credentials_s=credentials_s
-        )
-        (self.home / "slurm.conf").write_text(conf)
-        self._declare_gpus(rig)
+        self._write(**options)
         self._environment = {
             "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
             "SLURM_CONF": str(self.home / "slurm.conf"),
         }
         self._job_environment = self._environment | rig.environment
-        boot = _BOOT.format(site=site.folder, openings="\n".join(_openings(self.home)))
-        spaces = ["--pid", "--net", "--mount", "--fork", "--kill-child", "--mount-proc"]
-        self._keeper = subprocess.Popen(
-            ["unshare", *spaces, "sh", "-c", boot], cwd=self.home, env=self._environment
+        if others:
+            # A job has one environment, and this path leads each task to its own node's GPUs.
+            self._job_environment["STANDIN_STATE"] = f"/run/dynapower/{rig.state.name}"
+
+    def _write(self, credentials_s=120, task_hooks=True, plugstack=(), conf=()):
+        """`plugstack` has the lines of plugstack.conf, and `conf` more lines for slurm.conf.
+        A requeued job waits out its credentials. One that is hurried gets no new prolog."""
+        host = socket.gethostname().partition(".")[0]
+        nodes = [_NODE.format(node.name, host, port) for port, node in enumerate(self.nodes, 17001)]
+        base = _CONF.format(
+            host=host,
+            home=self.home,
+            hooks=self.hooks,
+            credentials_s=credentials_s,
+            nodes="\n".join(nodes),
         )
+        tasks = [f"TaskProlog={self.hooks}/task-prolog", f"TaskEpilog={self.hooks}/task-epilog"]
+        files = {
+            "slurm.conf": [base, *(tasks if task_hooks else ()), *conf],
+            "plugstack.conf": plugstack,
+            "gres.conf": [line for node in self.nodes for line in node.declare_gpus()],
+        }
+        for name, lines in files.items():
+            (self.home / name).write_text("".join(f"{line}\n" for line in lines))
 
     def wait_until_idle(self):
-        wait_for(lambda: (self.home / "booted").exists() or self._keeper.poll() is not None)
-        assert self._keeper.poll() is None, "Slurm did not start"
+        """Boots every node."""
+        first, *others = self.nodes
+        first.boot(self._environment, f"{_NETWORK_AND_MUNGE}\nslurmctld -c")
+        for node in others:
+            node.boot(self._environment, beside=first)
         wait_for(lambda: self.node_state() == "idle", 60)
 
     def close(self):
-        self._keeper.kill()
-        self._keeper.wait()
+        for node in self.nodes:
+            node.close()
         for log in self.home.glob("slurm*.log"):
             print(log.name, log.read_text()[-3000:])
 
+    def configure(self, site=None, policies=(), **daemon):
+        """Writes the same configuration for every node's daemon."""
+        for node in self.nodes:
+            node.site.configure(site, policies, **{"gpu_order": "slurm"} | daemon)
+
+    def start(self):
+        """Starts every node's daemon."""
+        for node in self.nodes:
+            node.site.start()
+        return self
+
     @property
     def enter(self):
-        """Runs what follows it on the node."""
-        spaces = f"/proc/{self._keeper.pid}/ns"
-        enter = ["nsenter", f"--pid={spaces}/pid_for_children", f"--net={spaces}/net"]
-        return [*enter, f"--mount={spaces}/mnt", "env", f"--chdir={self.jobs}"]
+        """Runs what follows it on the first node."""
+        return self.nodes[0].enter
 
     def as_root(self, *command):
         subprocess.run([*self.enter, *command], env=self._environment, check=True, timeout=120)
@@ -122,10 +142,14 @@ class Cluster:
             timeout=120,
         )
 
-    def submit(self, *lines, **variables):
+    def sbatch(self, *lines, shebang="#!/bin/sh", arguments=(), **variables):
         script = self.jobs / "script.sh"
-        script.write_text("\n".join(["#!/bin/sh", *lines, ""]))
-        done = self.as_user("sbatch", "--parsable", script, **variables)
+        script.write_text("\n".join([shebang, *lines, ""]))
+        return self.as_user("sbatch", "--parsable", *arguments, script, **variables)
+
+    def submit(self, *lines, **options):
+        """As `sbatch`, for a job that must be accepted. Gives its id."""
+        done = self.sbatch(*lines, **options)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
@@ -133,6 +157,7 @@ class Cluster:
         return not self.as_user("squeue", "--noheader").stdout
 
     def node_state(self):
+        """One word while all nodes agree."""
         return self.as_user("sinfo", "--noheader", "--format=%T").stdout.strip()
 
     def output_of(self, job_id):
@@ -145,29 +170,3 @@ class Cluster:
         hooks = shutil.copytree(ROOT / "slurm", prefix / "share/dynapower/slurm")
         (prefix / "bin").symlink_to(SCRIPTS)
         return hooks
-
-    def _declare_gpus(self, rig):
-        """Without AutoDetect, positions follow the lines of gres.conf."""
-        lines = []
-        for gpu in sorted(rig.gpus, key=lambda gpu: gpu.cuda_ordinal):
-            file = self.home / "dev" / f"nvidia{gpu.minor}"
-            os.mknod(file, stat.S_IFCHR | 0o666, os.makedev(1, 3))
-            lines.append(f"NodeName=n1 Name=gpu File={file}\n")
-        (self.home / "gres.conf").write_text("".join(lines))
-
-
-def _openings(scratch):
-    """Commands that show the test's user our Python and checkout, where they are under a private
-    folder such as /root. That folder is hidden in the namespace, and only those paths reappear."""
-    wanted = sorted({Path(path).resolve() for path in (sys.base_prefix, sys.prefix, ROOT)})
-    private = {
-        path: closed[-1]
-        for path in wanted
-        if (closed := [p for p in path.parents if not p.stat().st_mode & stat.S_IXOTH])
-    }
-    for number, path in enumerate(private):
-        yield f"mkdir {scratch}/kept{number}; mount --rbind {shlex.quote(str(path))} kept{number}"
-    for folder in set(private.values()):
-        yield f"mount -t tmpfs -o mode=755 none {shlex.quote(str(folder))}"
-    for number, path in enumerate(shlex.quote(str(path)) for path in private):
-        yield f"mkdir -p {path}; mount --rbind kept{number} {path}"
