@@ -1,6 +1,5 @@
 """A real Slurm with one node or more, in namespaces of its own."""
 
-import os
 import pwd
 import shutil
 import socket
@@ -9,9 +8,10 @@ import subprocess
 from tests.support.needs import ROOT, need_program, need_root
 from tests.support.site import SCRIPTS
 from tests.support.waiting import wait_for
+from tests.system.accounting import prepare as prepare_accounting
 from tests.system.host import Host
 
-USER = pwd.getpwnam("nobody")
+USER, OTHER_USER = pwd.getpwnam("nobody"), pwd.getpwnam("daemon")
 
 _CONF = """\
 ClusterName=test
@@ -61,12 +61,13 @@ class Cluster:
         self.home, self.jobs = site.folder / "slurm", site.folder / "jobs"
         for folder in (self.home, self.jobs):
             folder.mkdir()
-        os.chown(self.jobs, USER.pw_uid, USER.pw_gid)
+        self.jobs.chmod(0o777)
         self.nodes = [
             Host(f"n{number}", *parts, self.home, self.jobs)
             for number, parts in enumerate([(site, rig), *others], 1)
         ]
         self.hooks = self._install_hooks()
+        self._services = [_NETWORK_AND_MUNGE]
         self._write(**options)
         self._environment = {
             "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
@@ -77,8 +78,9 @@ class Cluster:
             # A job has one environment, and this path leads each task to its own node's GPUs.
             self._job_environment["STANDIN_STATE"] = f"/run/dynapower/{rig.state.name}"
 
-    def _write(self, credentials_s=120, task_hooks=True, plugstack=(), conf=()):
+    def _write(self, credentials_s=120, task_hooks=True, plugstack=(), conf=(), accounting=False):
         """`plugstack` has the lines of plugstack.conf, and `conf` more lines for slurm.conf.
+        With `accounting`, both users have the accounts and QOS of accounting.py.
         A requeued job waits out its credentials. One that is hurried gets no new prolog."""
         host = socket.gethostname().partition(".")[0]
         nodes = [_NODE.format(node.name, host, port) for port, node in enumerate(self.nodes, 17001)]
@@ -90,8 +92,13 @@ class Cluster:
             nodes="\n".join(nodes),
         )
         tasks = [f"TaskProlog={self.hooks}/task-prolog", f"TaskEpilog={self.hooks}/task-epilog"]
+        if accounting:
+            settings, services = prepare_accounting(self.home, (USER, OTHER_USER))
+            conf = [settings, *conf]
+            self._services.append(services)
         files = {
             "slurm.conf": [base, *(tasks if task_hooks else ()), *conf],
+            "cgroup.conf": _cgroup_conf(),
             "plugstack.conf": plugstack,
             "gres.conf": [line for node in self.nodes for line in node.declare_gpus()],
         }
@@ -101,7 +108,7 @@ class Cluster:
     def wait_until_idle(self):
         """Boots every node."""
         first, *others = self.nodes
-        first.boot(self._environment, f"{_NETWORK_AND_MUNGE}\nslurmctld -c")
+        first.boot(self._environment, "\n".join([*self._services, "slurmctld -c"]))
         for node in others:
             node.boot(self._environment, beside=first)
         wait_for(lambda: self.node_state() == "idle", 60)
@@ -131,8 +138,8 @@ class Cluster:
     def as_root(self, *command):
         subprocess.run([*self.enter, *command], env=self._environment, check=True, timeout=120)
 
-    def as_user(self, *command, **variables):
-        become = ["setpriv", f"--reuid={USER.pw_uid}", f"--regid={USER.pw_gid}", "--clear-groups"]
+    def as_user(self, *command, user=USER, **variables):
+        become = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
         environ = self._job_environment | variables
         return subprocess.run(
             [*self.enter, *become, *command],
@@ -170,3 +177,14 @@ class Cluster:
         hooks = shutil.copytree(ROOT / "slurm", prefix / "share/dynapower/slurm")
         (prefix / "bin").symlink_to(SCRIPTS)
         return hooks
+
+
+def slurm_version():
+    """Such as (22, 5)."""
+    done = subprocess.run([need_program("slurmd"), "-V"], capture_output=True, text=True)
+    return tuple(int(part) for part in done.stdout.split()[-1].split(".")[:2])
+
+
+def _cgroup_conf():
+    """Later releases make cgroups even when no plugin needs them, and 22.05 has no such switch."""
+    return ["CgroupPlugin=disabled"] if slurm_version() >= (24, 5) else ["# The defaults"]

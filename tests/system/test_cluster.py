@@ -1,8 +1,9 @@
-"""Jobs on a real Slurm of two nodes."""
+"""Jobs on a real Slurm that has two nodes, or accounting."""
 
 from tests.standins.rig import step
 from tests.support.site import AS_FOUND
 from tests.support.waiting import wait_for
+from tests.system.cluster import OTHER_USER, USER
 
 
 def test_each_node_manages_its_own_part_of_a_job(pair, rig):
@@ -25,3 +26,18 @@ def test_each_node_manages_its_own_part_of_a_job(pair, rig):
     pair.as_user("scancel", job)
     wait_for(lambda: pair.node_state() == "idle", 60)
     assert first.rig.limits_w == AS_FOUND
+
+
+def test_jobs_have_real_users_accounts_and_qos(boot):
+    cluster = boot(accounting=True).start()
+    script = ("#SBATCH --gres=gpu:1 --comment=dynapower:steady", "sleep 100")
+    cluster.submit(*script)
+    cluster.submit(*script, arguments=["--qos=high", "--account=chemistry"], user=OTHER_USER)
+    assert "Invalid qos" in cluster.sbatch(*script, arguments=["--qos=unknown"]).stderr
+
+    queue = cluster.as_user("squeue", "--noheader", "--sort=i", "--format=%u %a %q").stdout
+    assert queue.splitlines() == [
+        f"{USER.pw_name} physics normal",
+        f"{OTHER_USER.pw_name} chemistry high",
+    ]
+    wait_for(lambda: cluster.nodes[0].rig.limits_w.count(300) == 2, 60)
