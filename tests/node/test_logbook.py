@@ -21,6 +21,14 @@ def from_format_1(tmp_path, monkeypatch, change=""):
     return World(tmp_path, [VirtualGpu(0)], 1e9 + 200)
 
 
+def holds_all_of(new, old):
+    if isinstance(old, dict):
+        return all(key in new and holds_all_of(new[key], old[key]) for key in old)
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds_all_of, new, old))
+    return new == old
+
+
 def test_version_1_of_the_job_records_opens_whole(tmp_path, monkeypatch):
     with from_format_1(tmp_path, monkeypatch) as world:
         book = JobBook(tmp_path / "state/jobs.db")
@@ -30,7 +38,7 @@ def test_version_1_of_the_job_records_opens_whole(tmp_path, monkeypatch):
         ((rewritten, _),) = book.running()
         book.close()
         before, after = json.loads(stored.record), json.loads(rewritten.record)
-        assert {**after, "stays": None} == {**before, "stays": None}
+        assert holds_all_of(after, {**before, "stays": {}})
         world.run(1)
         running, (ended,) = world.node.account("2"), world.node.logbook.ended(None, None, 9)
         assert running.job.terms.policy.phases[0].max_slowdown == pytest.approx(0.035)

@@ -13,7 +13,7 @@ from dynapower.node.slurm import Allocation
 from dynapower.node.summary import summary
 from dynapower.node.tasks import Task
 from dynapower.policy.config import load_config
-from dynapower.policy.matching import JobFacts
+from dynapower.policy.facts import JobFacts
 from dynapower.records.folder import Records
 from tests.support.fake_gpu import FakeGpu
 from tests.support.waiting import wait_for
@@ -80,7 +80,7 @@ def test_the_application_chooses_a_policy_only_if_none_was_named(node, gpus):
 )
 def test_only_policies_that_use_kernels_are_traced(node, policy, is_traced):
     start(node, policy)
-    assert node.start_task("1", Task("work")).is_traced == is_traced
+    assert node.start_task("1", Task("work")) == is_traced
 
 
 def test_work_that_cannot_afford_tracing_is_told_and_not_traced_again(node, gpus):
@@ -90,7 +90,7 @@ def test_work_that_cannot_afford_tracing_is_told_and_not_traced_again(node, gpus
     assert "will not be traced next time" in " ".join(summary(node.end("1")))
     for job_id, work in enumerate(("tiny kernels", "other work")):
         start(node, "performance", str(job_id), str(job_id))
-        assert node.start_task(str(job_id), Task(work)).is_traced == (work == "other work")
+        assert node.start_task(str(job_id), Task(work)) == (work == "other work")
 
 
 @pytest.mark.parametrize(("slurm_gpus", "wanted"), [("0", ["0"]), ("0,1", []), ("0,7", ["1"])])

@@ -26,7 +26,7 @@ def add(tmp_path, monkeypatch):
 
 
 def test_it_reads_the_real_proc():
-    assert process.look_up(os.getpid()) == (os.getuid(), False)
+    assert process.look_up(os.getpid())[:2] == (os.getuid(), False)
     assert not process.is_frozen(os.getpid())
 
 

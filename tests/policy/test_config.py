@@ -4,8 +4,10 @@ import re
 import pytest
 
 from dynapower.errors import DynaPowerError
+from dynapower.policy.asks import asked_in
 from dynapower.policy.config import load_config
-from dynapower.policy.matching import JobFacts, choose, requested_in
+from dynapower.policy.facts import JobFacts
+from dynapower.policy.matching import choose
 from tests.support.needs import ROOT
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 9))
@@ -135,4 +137,4 @@ def test_a_named_policy_beats_a_match_which_beats_the_default(load, facts, name)
     ],
 )
 def test_the_policy_in_a_comment(comment, name):
-    assert requested_in(comment) == name
+    assert asked_in(comment).get("policy") == name

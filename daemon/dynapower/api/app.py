@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from starlette.types import ASGIApp
 
 from dynapower import __version__
-from dynapower.api import lifecycle, reading
+from dynapower.api import asking, lifecycle, reading
 from dynapower.api.access import Gate
 from dynapower.api.health import Health
 from dynapower.api.metrics import NodeCollector
@@ -23,6 +23,7 @@ def build_app(node: Node, health: Health) -> ASGIApp:
     app.state.node, app.state.switch = node, health.switch
     app.include_router(reading.router)
     app.include_router(lifecycle.router)
+    app.include_router(asking.router)
     registry = CollectorRegistry()
     registry.register(NodeCollector(node, health))
 

@@ -27,7 +27,7 @@ class Health:
         return problems + ["the driver counts a GPU that does not answer"] * unnamed
 
     def problems(self) -> list[str]:
-        doubts = {place.doubt for place in self.node.placements()}
+        doubts = {d for place in self.node.placements() for d in (place.doubt, place.unheard)}
         others = sorted(filter(None, {self.switch.problem, *doubts}))
         return [*self.gpu_problems(), *self.node.records.problems, *others]
 

@@ -10,9 +10,10 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from dynapower import notes
 from dynapower.api.access import is_admin, user_name
+from dynapower.api.asking import Typed, Word
+from dynapower.api.environment import probe_environment
 from dynapower.api.reading import Caller, ThisNode, may_run, visible_job
 from dynapower.api.views import Json, gpu_view, job_view
-from dynapower.cupti import cupti_folders
 from dynapower.defaults import PROBE
 from dynapower.errors import DynaPowerError
 from dynapower.node import tasks
@@ -21,14 +22,15 @@ from dynapower.node.job import Account
 from dynapower.node.node import Node, NotRunning
 from dynapower.node.runs import Conflict
 from dynapower.node.slurm import Allocation
-from dynapower.policy.matching import JobFacts, requested_in
+from dynapower.policy.asks import asked_in, read_asks
+from dynapower.policy.facts import JobFacts
+from dynapower.policy.units import UnitError
 from dynapower.sockets import Peer
 from dynapower.text import printable
 
 log = logging.getLogger(__name__)
 router = APIRouter(prefix="/v1")
 
-Word = Annotated[str, Field(max_length=256), AfterValidator(lambda text: printable(text, 256))]
 Line = Annotated[str, Field(max_length=4096), AfterValidator(lambda text: printable(text, 4096))]
 SlurmJobId = Annotated[str, Path(pattern=r"^[0-9]{1,20}$")]
 
@@ -46,18 +48,32 @@ class SlurmJob(BaseModel):
     node_count: Annotated[int, Field(ge=1, lt=2**32)] = 1
     restart_count: Annotated[int, Field(ge=0, lt=2**32)] = 0
     slurm_conf: Line = ""
+    # What it asked of the plugin, which goes over its comment.
+    options: Typed = {}
+    # Only later releases of Slurm say these.
+    qos: Word | None = None
+    ends_at_s: Annotated[float, Field(ge=0, lt=2**40)] | None = None
 
     def start(self, node: Node, job_id: str, is_late: bool = False) -> Account | None:
-        facts = JobFacts(self.user, self.account, self.partition, requested_in(self.comment))
+        typed = asked_in(self.comment) | self.options
+        facts = JobFacts(
+            self.user,
+            self.account,
+            self.partition,
+            typed.pop("policy", None),
+            figures=typed,
+            qos=self.qos,
+        )
         where = Allocation(
             self.gpus, self.node, self.slurm_conf, self.node_count, self.restart_count
         )
-        return node.start_slurm_job(job_id, self.uid, facts, where, is_late)
+        return node.start_slurm_job(job_id, self.uid, facts, where, is_late, self.ends_at_s)
 
 
 class Run(BaseModel):
     policy: Word | None = None
     gpus: Annotated[list[Word], Field(max_length=64)] = []
+    figures: Typed = {}
 
 
 class Task(BaseModel):
@@ -67,6 +83,9 @@ class Task(BaseModel):
     has_other_tool: bool = False
     sets_clocks: bool = False
     cost_per_launch_s: Annotated[float, Field(ge=0, le=1e-3)] = 0.0
+    command: Annotated[list[Word], Field(max_length=32)] = []
+    options: Typed | None = None
+    qos: Word = ""
 
 
 def read_notes(node: Node, folder: pathlib.Path) -> None:
@@ -92,9 +111,12 @@ def start_job(job_id: SlurmJobId, job: SlurmJob, node: ThisNode, caller: Caller)
 def start_run(run: Run, node: ThisNode, caller: Caller) -> Json:
     if not may_run(node, caller):
         raise HTTPException(403, "`dynapower run` needs root, or the group in daemon.run_group")
-    facts = JobFacts(user_name(caller.uid), requested=run.policy)
+    facts = JobFacts(user_name(caller.uid), requested=run.policy, figures=run.figures, qos="")
     try:
+        read_asks(run.figures)
         return job_view(node.start_run(caller.pid, caller.uid, facts, run.gpus))
+    except UnitError as error:
+        raise HTTPException(422, str(error)) from error
     except Conflict as error:
         raise HTTPException(409, str(error)) from error
     except NotRunning as error:
@@ -103,19 +125,11 @@ def start_run(run: Run, node: ThisNode, caller: Caller) -> Json:
 
 @router.post("/jobs/{job_id}/tasks")
 def start_task(job_id: str, task: Task, node: ThisNode, caller: Caller) -> Json:
-    visible_job(node, caller, job_id)
+    job = visible_job(node, caller, job_id).job
     may_trace = task.may_trace and PROBE.is_file()
-    job = node.start_task(job_id, replace(tasks.Task(**task.model_dump()), may_trace=may_trace))
-    environment = {}
-    if job and job.is_traced and may_trace:
-        environment = {
-            "CUDA_INJECTION64_PATH": str(PROBE),
-            "DYNAPOWER_PROBE_SOCKET": str(node.config.daemon.probe_socket),
-            "DYNAPOWER_JOB": job.id,
-        }
-        if folders := cupti_folders(node.config.daemon.cupti_dir):
-            environment["DYNAPOWER_CUPTI_PATH"] = ":".join(map(str, folders))
-    return {"environment": environment, "notices": list(job.notices) if job else []}
+    is_traced = node.start_task(job_id, replace(tasks.Task(**dict(task)), may_trace=may_trace))
+    environment = probe_environment(node.config.daemon, job.id) if is_traced else {}
+    return {"environment": environment, "notices": list(job.notices)}
 
 
 @router.delete("/jobs/{job_id}")

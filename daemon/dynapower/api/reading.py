@@ -9,8 +9,10 @@ from dynapower.api.access import is_admin, is_in_group, may_see
 from dynapower.api.views import Json, gpu_view, job_view, policy_view
 from dynapower.defaults import PROBE
 from dynapower.kernels import wire
+from dynapower.node.capabilities import INTERFACE_VERSION, lacking
 from dynapower.node.job import Account
 from dynapower.node.node import Node
+from dynapower.policy.asks import KEYS
 from dynapower.records.database import RecordsError
 from dynapower.sockets import Peer
 
@@ -94,6 +96,8 @@ def capabilities(node: ThisNode, caller: Caller) -> Json:
     site, statuses = node.config.site, node.gpus()
     return {
         "version": __version__,
+        "interface_version": INTERFACE_VERSION,
+        "asks": KEYS,
         "wire_version": wire.VERSION,
         "default_policy": node.config.default_policy.name,
         "probe": site.probe and PROBE.is_file(),
@@ -106,7 +110,15 @@ def capabilities(node: ThisNode, caller: Caller) -> Json:
                 "energy_counter": each.reading.energy_j is not None,
                 "power_control": each.info.has_limit_range and not each.reading.is_mig,
                 "clock_control": site.allow_clock_control and bool(each.info.clocks_mhz),
+                **_controls(lacking(each.info, site, each.reading.is_mig)),
             }
             for each in statuses
         ],
+    }
+
+
+def _controls(lacks: dict[str, str | None]) -> Json:
+    return {
+        "controls": [control for control, why in lacks.items() if not why],
+        "ignored": {control: why for control, why in lacks.items() if why},
     }

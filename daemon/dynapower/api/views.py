@@ -8,7 +8,9 @@ from dynapower.node.job import Account
 from dynapower.node.station import GpuStatus
 from dynapower.node.summary import summary
 from dynapower.node.tenancy import Stay
+from dynapower.policy.matching import Choice
 from dynapower.policy.schema import Policy, Rule
+from dynapower.policy.units import Limit
 
 Json = dict[str, Any]
 
@@ -45,12 +47,20 @@ def gpu_view(status: GpuStatus, tenants: list[Account], has_strangers: bool) -> 
 
 def job_view(account: Account) -> Json:
     job, estimated = account.job, account.estimated
+    policy = account.policy if job.ending else job.terms.policy
     view: Json = {
         "id": job.id,
         "uid": job.terms.uid,
         "user": job.facts.user,
-        "policy": job.terms.policy.name,
-        "max_slowdown": job.terms.policy.finite_slowdown,
+        "policy": policy.name,
+        "policy_reason": job.why or None,
+        "max_slowdown": policy.finite_slowdown,
+        **_figures_view(policy),
+        **_limit_view(job.terms.cap or policy.power_limit),
+        "ignored": job.ignored,
+        "named_phase": job.terms.named_phase,
+        "qos": job.facts.qos or None,
+        "time_limit_s": job.terms.time_limit_s,
         "is_traced": job.is_traced,
         "started_at_s": job.terms.started_s,
         "ended_at_s": job.ended_s,
@@ -78,9 +88,25 @@ def policy_view(policy: Policy) -> Json:
         "progress": policy.progress,
         "probe": policy.wants_probe,
         "max_temperature_c": policy.max_temperature,
+        **_figures_view(policy),
+        "is_mandatory": policy.mandatory,
         "application": policy.application,
         "match": policy.match.model_dump(),
         "phases": [_rule_view(phase) | {"kernels": phase.kernels} for phase in policy.phases],
+    }
+    return _without_absent(view)
+
+
+def choice_view(choice: Choice) -> Json:
+    view: Json = {
+        "policy": policy_view(choice.policy),
+        "rule": choice.policy.described + (f"; never above {choice.cap}" if choice.cap else ""),
+        "reason": choice.why,
+        "cap": _limit_view(choice.cap) or None,
+        "is_bound": choice.is_bound,
+        "is_provisional": choice.is_provisional,
+        "passed_over": choice.passed_over,
+        "notices": choice.notices,
     }
     return _without_absent(view)
 
@@ -89,9 +115,23 @@ def _rule_view(rule: Rule) -> Json:
     view: Json = {"name": rule.name, "max_slowdown": rule.finite_slowdown}
     if rule.max_slowdown == math.inf:
         view["is_unbounded"] = True
-    if limit := rule.power_limit:
-        view["power_limit_share" if limit.is_share else "power_limit_w"] = limit.amount
-    return _without_absent(view)
+    return _without_absent(view | _limit_view(rule.power_limit))
+
+
+def _limit_view(limit: Limit | None) -> Json:
+    return (
+        {"power_limit_share" if limit.is_share else "power_limit_w": limit.amount} if limit else {}
+    )
+
+
+def _figures_view(policy: Policy) -> Json:
+    return {
+        "clock_ceiling_mhz": policy.clock_ceiling,
+        "energy_budget_j": policy.energy_budget,
+        "deadline_s": policy.deadline,
+        "expected_runtime_s": policy.expected_runtime,
+        "elasticity": policy.elasticity,
+    }
 
 
 def _stay_view(uuid: str, stay: Stay) -> Json:

@@ -18,6 +18,8 @@ from dynapower.text import printable
 
 # The scripts in slurm/ kill this process at 3 s.
 DEADLINE_S, ANSWER_WITHIN_S = 2.7, 2.3
+# The plugin gives the prolog each of its options under this prefix.
+_OPTION = "SPANK_DYNAPOWER_"
 
 Environment = Mapping[str, str]
 
@@ -39,6 +41,13 @@ def prolog(client: Client, job_id: str, slurm: Environment) -> None:
             slurm.get("SLURM_JOB_RESTART_COUNT") or slurm.get("SLURM_RESTART_COUNT") or 0
         ),
         "slurm_conf": slurm.get("SLURM_CONF", ""),
+        "options": {
+            name.removeprefix(_OPTION).lower(): _text(slurm, name)
+            for name in slurm
+            if name.startswith(_OPTION)
+        },
+        "qos": _text(slurm, "SLURM_JOB_QOS") or None,
+        "ends_at_s": int(slurm.get("SLURM_JOB_END_TIME") or 0) or None,
     }
     with _or_leave_note(client, job_id, job):
         client.call("PUT", f"/v1/jobs/{job_id}", job)

@@ -1,10 +1,11 @@
 """Decides whether a task gets the probe, for the task prolog and `dynapower run` alike."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from dynapower.cli.client import Client
 from dynapower.defaults import PROBE
+from dynapower.text import printable
 
 INJECTION = "CUDA_INJECTION64_PATH"
 _OURS = (INJECTION, "DYNAPOWER_PROBE_SOCKET", "DYNAPOWER_JOB", "DYNAPOWER_CUPTI_PATH")
@@ -18,7 +19,13 @@ def inherited(environ: Mapping[str, str]) -> list[str]:
 
 
 def start_task(
-    client: Client, job_id: str, work: str, application: str, environ: Mapping[str, str]
+    client: Client,
+    job_id: str,
+    work: str,
+    application: str,
+    environ: Mapping[str, str],
+    command: Sequence[str] = (),
+    options: Mapping[str, str] | None = None,
 ) -> tuple[dict[str, str], list[str]]:
     """The variables to set, and what to tell the job's owner."""
     is_taken = bool(environ.get(INJECTION)) and not inherited(environ)
@@ -29,9 +36,18 @@ def start_task(
         "may_trace": not (is_taken or is_declined),
         "has_other_tool": is_taken,
         "sets_clocks": any(environ.get(name) for name in _GPU_FREQ),
+        "command": _programs_in(command),
+        "options": options,
+        "qos": printable(environ.get("SLURM_JOB_QOS", "")),
     }
     answer = client.call("POST", f"/v1/jobs/{job_id}/tasks", task)
     wanted = {name: value for name, value in answer["environment"].items() if name in _OURS}
     if wanted and not os.access(wanted[INJECTION], os.R_OK):
         return {}, [*answer["notices"], f"Not traced: you cannot read {wanted[INJECTION]}."]
     return wanted, answer["notices"]
+
+
+def _programs_in(command: Sequence[str]) -> list[str]:
+    """A launcher, a container or an interpreter may stand before the program."""
+    words = (word for word in command if not word.startswith("-") and "=" not in word)
+    return [printable(word.rpartition("/")[2], 64) for word in words][:12]

@@ -34,9 +34,7 @@ def check(
     for policy in policies:
         tests = {"application": policy.application, **policy.match.model_dump()}
         matches = " and ".join(f"{key} {'|'.join(names)}" for key, names in tests.items() if names)
-        phases = [f"{phase.name}: {phase.rule}" for phase in policy.phases]
-        rule = "otherwise " * bool(phases) + policy.rule + ", no summary" * (policy.mode == "off")
-        if policy.max_temperature:
-            rule += f", under {policy.max_temperature:g}C"
-        rows.append((policy.name, "; ".join([*phases, rule]), matches or "-"))
+        if policy.mandatory:
+            matches = f"{matches or 'every job'} (mandatory)"
+        rows.append((policy.name, policy.described, matches or "-"))
     print_table(("POLICY", "RULE", "MATCHES"), rows)

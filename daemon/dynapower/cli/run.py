@@ -89,7 +89,7 @@ def _inject(client: Client, job_id: str, command: list[str], environ: dict[str, 
         environ.pop(name, None)
     work, application = printable(shlex.join(command)), printable(PurePath(command[0]).name)
     try:
-        variables, notices = start_task(client, job_id, work, application, environ)
+        variables, notices = start_task(client, job_id, work, application, environ, command)
     except (Refused, Unreachable) as error:
         variables, notices = {}, [str(error)]
     environ |= variables

@@ -37,6 +37,9 @@ class Observation(NamedTuple):
     mixes: Sequence[Mix] = ()
     # Something else decides the limit, so what the job does now shows nothing of the controller's.
     is_overruled: bool = False
+    utilization: float | None = None
+    # The phase that the job has said it is in.
+    named_phase: str | None = None
 
 
 class Decision(NamedTuple):

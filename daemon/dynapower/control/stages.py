@@ -20,6 +20,8 @@ class Stage(NamedTuple):
     name: str | None
     controller: Controller
     kernels: Sequence[str] = ()
+    ends_after_s: float | None = None
+    while_busy: bool = False
 
 
 class Staged:

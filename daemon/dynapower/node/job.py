@@ -8,14 +8,23 @@ from typing import Literal
 from dynapower.node.slurm import Allocation
 from dynapower.node.steering import Terms
 from dynapower.node.tenancy import Hold, Stay
-from dynapower.policy.matching import JobFacts
+from dynapower.policy.facts import JobFacts
+from dynapower.policy.schema import Policy
 
-MOST_NOTICES = 8
+MOST_NOTICES, MOST_SPELLS = 8, 8
 # Before this, too little has been measured for an estimate to mean anything.
 ESTIMATE_AFTER_S = 10.0
 
 # How the daemon came to know that a job was over.
 Ending = Literal["told", "missed", "absent", "reboot", "disabled"]
+
+
+@dataclass(frozen=True)
+class Spell:
+    """All of a job's time under the policies of one name."""
+
+    policy: Policy
+    seconds: float
 
 
 @dataclass
@@ -43,6 +52,17 @@ class Job:
     stays: dict[str, Stay] = field(default_factory=dict)
     ended_s: float | None = None
     ending: Ending | None = None
+    # What it has asked for since it started: by `dynapower-init`, and with its latest step.
+    later_asks: dict[str, str] = field(default_factory=dict)
+    step_asks: dict[str, str] = field(default_factory=dict)
+    # Why it is under its policy, and why each control that it cannot have is ignored.
+    why: str = ""
+    ignored: dict[str, str] = field(default_factory=dict)
+    # Its earlier policies, and how long after its start the present one began.
+    spells: list[Spell] = field(default_factory=list)
+    spell_from_s: float = 0.0
+    # False while its policy hangs on a fact that is not known yet.
+    is_settled: bool = True
 
     @property
     def id(self) -> str:
@@ -56,6 +76,22 @@ class Job:
         step_s, self.booted_s = booted_s - self.booted_s, booted_s
         self.terms = replace(self.terms, started_s=self.terms.started_s + step_s)
         self.stays = {u: replace(stay, at_s=stay.at_s + step_s) for u, stay in self.stays.items()}
+
+    def spells_until(self, age_s: float) -> list[Spell]:
+        """The one that says most of the job comes first: the longest that steered it."""
+        policy = self.terms.policy
+        others = [spell for spell in self.spells if spell.policy.name != policy.name]
+        before_s = sum(spell.seconds for spell in self.spells if spell.policy.name == policy.name)
+        present = Spell(policy, before_s + max(0.0, age_s - self.spell_from_s))
+        ranked = sorted([present, *others], key=lambda s: (bool(s.policy.mode), -s.seconds))
+        return ranked[:MOST_SPELLS]
+
+    def close_spell(self, now_s: float) -> None:
+        age_s = now_s - self.terms.started_s
+        # What held only until its facts were in is no part of its story.
+        is_passing = age_s - self.spell_from_s < 1.0 or not self.is_settled
+        self.spells = self.spells if is_passing else self.spells_until(age_s)
+        self.spell_from_s = age_s
 
     def tell(self, notice: str | None) -> None:
         if notice and notice not in self.notices and len(self.notices) < MOST_NOTICES:
@@ -83,6 +119,15 @@ class Account:
     @property
     def elapsed_s(self) -> float:
         return max((stay.seconds for stay in self.stays.values()), default=0.0)
+
+    @property
+    def spells(self) -> list[Spell]:
+        return self.job.spells_until(self.elapsed_s)
+
+    @property
+    def policy(self) -> Policy:
+        """The one to name, of a job that may have had several."""
+        return self.spells[0].policy
 
     @property
     def energy_j(self) -> float | None:
@@ -125,5 +170,5 @@ class Account:
 
     @property
     def cannot_afford_tracing(self) -> bool:
-        estimated, budgets = self.estimated, self.job.terms.policy.budgets
+        estimated, budgets = self.estimated, self.policy.budgets
         return bool(estimated and budgets and estimated.probe_slowdown > max(budgets))

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from dynapower.errors import DynaPowerError
 from dynapower.node import process, slurm
+from dynapower.node.inquiry import Inquiry
 from dynapower.node.node import Node
 from dynapower.node.placement import Placement
 from dynapower.records.database import RecordsError
@@ -24,7 +25,7 @@ class Keeper:
     """Someone calls `go_round` about once a second."""
 
     def __init__(self, node: Node) -> None:
-        self._node = node
+        self._node, self._inquiry = node, Inquiry(node)
         # These two may wait long for Slurm and the driver.
         self._asker, self._mender = node.crew.hand("slurm"), node.crew.hand("driver")
         self._asking: Future[Any] | None = None
@@ -49,6 +50,8 @@ class Keeper:
         self._check_runs(places)
         if _is_free(self._asking) and (doubted := self._doubted(places)):
             self._asking = self._asker.submit(lambda: self._ask_after(doubted))
+        if _is_free(self._asking) and (due := self._inquiry.due(places)):
+            self._asking = self._asker.submit(lambda: self._inquiry.ask(due))
         if self._is_due("save", SAVE_EVERY_S):
             node.logbook.write(node.accounts())
             node.records.retry()

@@ -2,8 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -12,6 +13,7 @@ from dynapower.errors import DynaPowerError
 from dynapower.gpu.interface import Driver
 from dynapower.kernels.mix import Mix
 from dynapower.kernels.wire import Batch, StoodDown
+from dynapower.node import choosing
 from dynapower.node.clock import Clock
 from dynapower.node.fleet import RESTORE_WAIT_S, Fleet
 from dynapower.node.gpu_order import SlurmGpus
@@ -20,14 +22,14 @@ from dynapower.node.logbook import Logbook
 from dynapower.node.placement import Placement
 from dynapower.node.process import started_at
 from dynapower.node.runs import Conflict, free_gpus
-from dynapower.node.slurm import Allocation
+from dynapower.node.slurm import Allocation, Standing
 from dynapower.node.station import GpuStatus
-from dynapower.node.steering import Terms
 from dynapower.node.summary import summary
-from dynapower.node.tasks import Task, take_word_of
+from dynapower.node.tasks import Outlook, Task, take_word_of
 from dynapower.node.worker import Crew, Threads
+from dynapower.policy.asks import Typed
 from dynapower.policy.config import Config
-from dynapower.policy.matching import JobFacts, choose
+from dynapower.policy.facts import JobFacts
 from dynapower.records.database import RecordsError
 from dynapower.records.folder import Records
 
@@ -35,6 +37,8 @@ log = logging.getLogger(__name__)
 
 # How long the prolog waits for GPUs to start a job. The work goes on regardless.
 START_WAIT_S = 0.04
+# How long a job that asks for other terms waits for them to be in force.
+ASK_WAIT_S = 0.5
 # Kernel records further than this from now, back and forward, are not believed.
 OLDEST_RECORD_S, NEWEST_RECORD_S = 60.0, 1.0
 _UNIDENTIFIED = "Not managed: its GPUs could not be identified. The daemon's log says why."
@@ -86,7 +90,13 @@ class Node:
         return any(place.job.terms.uid == uid for place in self.placements())
 
     def start_slurm_job(
-        self, job_id: str, uid: int, facts: JobFacts, where: Allocation, is_late: bool = False
+        self,
+        job_id: str,
+        uid: int,
+        facts: JobFacts,
+        where: Allocation,
+        is_late: bool = False,
+        ends_s: float | None = None,
     ) -> Account | None:
         """Repeating it changes nothing. One that `is_late` may have ended since."""
         old = self._places.get(job_id)
@@ -99,6 +109,8 @@ class Node:
             if place is None:
                 place = self._register(job_id, uid, facts)
                 place.job.where, place.is_confirmed = where, not is_late
+                if ends_s:
+                    place.end_by(self.clock.from_wall(ends_s))
         self.logbook.write([place.account()])
         wait([self._resolver.submit(partial(self._place, place))], START_WAIT_S)
         return place.account()
@@ -114,24 +126,47 @@ class Node:
             uuids = free_gpus(wanted, self.gpus(), [p.job for p in self._places.values()])
             if f"run-{pid}" in self._places:
                 raise Conflict("this process has a job already")
+            facts = replace(facts, gpu_models=self._models_of(uuids))
             place = self._register(f"run-{pid}", uid, facts)
             place.job.process, place.job.uuids = (pid, started), uuids
             admitted = place.admit(self.fleet)
+            choosing.note_ignored(place)
         self.logbook.write([place.account()])
         wait(admitted, RESTORE_WAIT_S)
         return place.account()
 
-    def start_task(self, job_id: str, task: Task) -> Job | None:
+    def start_task(self, job_id: str, task: Task) -> bool:
+        """Whether the task is to be traced."""
         place = self._places.get(job_id)
         if place is None:
-            return None
+            return False
         is_costly = self._was_too_costly(place.job.terms.uid, place.job.work or task.work)
+        outlook = Outlook(self.clock.now(), self.state == "running", self._models_of(), is_costly)
+        with self._changing(place):
+            return take_word_of(task, place, self.config, outlook)
+
+    def take_asks(self, job_id: str, typed: Typed | None) -> list[str]:
+        """Gives what to tell the job's owner."""
+        place = self._places.get(job_id)
+        if place is None:
+            return []
+        with self._changing(place):
+            notices = choosing.take_asks(place, typed, self.config, self.clock.now())
+        wait([hand.submit(lambda: None) for hand in place.hands.values()], ASK_WAIT_S)
+        return notices
+
+    def name_phase(self, job_id: str, name: str | None) -> None:
+        """A program may do this at every iteration, so it is saved only with the account."""
         with self._lock:
-            before = replace(place.job, notices=list(place.job.notices))
-            take_word_of(task, place, self.config, self.state == "running", is_costly)
-        if place.job != before:
-            self.logbook.write([place.account()])
-        return place.job
+            if place := self._places.get(job_id):
+                choosing.name_phase(place, name)
+
+    def hear_slurm(self, place: Placement, standing: Standing) -> None:
+        now_s = self.clock.now()
+        with self._changing(place):
+            place.job.facts = replace(place.job.facts, qos=standing.qos)
+            place.end_by(None if standing.left_s is None else now_s + standing.left_s)
+            choosing.reconsider(place, self.config, now_s)
 
     def end(
         self, job_id: str, ending: Ending = "told", only: Placement | None = None
@@ -157,6 +192,8 @@ class Node:
         seen = place.watch.holds(readings)
         with self._lock:
             place.hold(seen)
+            place.programs.see(place.watch.names)
+            choosing.reconsider(place, self.config, self.clock.now())
 
     def receive(self, uid: int, sender: int, message: Batch | StoodDown) -> None:
         """A probe's message counts only for a job of the user who sent it."""
@@ -244,16 +281,25 @@ class Node:
                 uuid: stay.unwatched(now_s if uuid in changed else put_back_s)
                 for uuid, stay in job.stays.items()
             }
-            self._places[job.id] = Placement(job, is_confirmed=False)
+            place = self._places[job.id] = Placement(job, is_confirmed=False)
+            place.chosen_for = choosing.facts_now(job)
+
+    @contextmanager
+    def _changing(self, place: Placement) -> Iterator[None]:
+        with self._lock:
+            before = replace(place.job, notices=list(place.job.notices))
+            yield
+        if place.job != before:
+            self.logbook.write([place.account()])
+
+    def _models_of(self, uuids: Sequence[str] = ()) -> tuple[str, ...]:
+        """With none, those of the whole node."""
+        infos = (status.info for status in self.gpus())
+        return tuple(sorted({info.name for info in infos if not uuids or info.uuid in uuids}))
 
     def _register(self, job_id: str, uid: int, facts: JobFacts) -> Placement:
-        config = self.config
-        policy, notice = choose(config, facts)
-        terms = Terms(job_id, uid, policy, config.site, self.clock.now())
-        job = Job(terms, facts, self.clock.booted_s, terms.started_s)
-        job.tell(notice)
-        log.info("job %s of user %d starts under the policy %s", job_id, uid, policy.name)
-        place = self._places[job_id] = Placement(job)
+        place = choosing.open_job(job_id, uid, facts, self.config, self.clock)
+        self._places[job_id] = place
         return place
 
     def _place(self, place: Placement) -> None:
@@ -274,8 +320,13 @@ class Node:
                 return
             job.notices = [notice for notice in job.notices if notice != _UNIDENTIFIED]
         with self._lock:
-            is_here = self._places.get(job.id) is place and self.fleet is fleet
-            admitted = place.admit(fleet) if is_here else []
+            if self._places.get(job.id) is not place or self.fleet is not fleet:
+                return
+            if job.facts.gpu_models is None and job.uuids:
+                job.facts = replace(job.facts, gpu_models=self._models_of(job.uuids))
+                choosing.reconsider(place, self.config, self.clock.now())
+            admitted = place.admit(fleet)
+            choosing.note_ignored(place)
         wait(admitted, START_WAIT_S)
 
     def _close(self, job: Job, ending: Ending) -> Account:

@@ -7,10 +7,12 @@ from typing import Any
 
 from dynapower.node.fleet import Fleet
 from dynapower.node.job import Account, Job
+from dynapower.node.programs import Programs
 from dynapower.node.station import Station
 from dynapower.node.tenancy import Hold, Stay, Tenancy
 from dynapower.node.watch import Watch
 from dynapower.node.worker import GpuHand
+from dynapower.policy.facts import JobFacts
 
 Released = dict[str, Future[Tenancy | None]]
 
@@ -24,7 +26,13 @@ class Placement:
         self.is_confirmed = is_confirmed
         # Why Slurm could not say whether it still runs.
         self.doubt: str | None = None
+        # Why Slurm could not say what its QOS and time limit are.
+        self.unheard: str | None = None
         self.hands: dict[str, GpuHand] = {}
+        self.programs = Programs(job.facts.program)
+        # The facts that its policy was last chosen for, and when its own word last changed that.
+        self.chosen_for: JobFacts | None = None
+        self.changed_s: list[float] = []
         self._seen: dict[str, Hold] = {}
 
     def account(self) -> Account:
@@ -38,7 +46,8 @@ class Placement:
     def admit(self, fleet: Fleet) -> list[Future[Any]]:
         """On those of its GPUs that are there, and that it is not on yet."""
         job = self.job
-        job.terms = replace(job.terms, has_peers=len(job.uuids) * job.node_count > 1)
+        gpu_count = max(1, len(job.uuids) * job.node_count)
+        job.terms = replace(job.terms, has_peers=gpu_count > 1, gpu_count=gpu_count)
         new = {u: fleet.hands[u] for u in job.uuids if u in fleet.hands and u not in self.hands}
         self.hands = self.hands | new
         return [self._admit(uuid) for uuid in new]
@@ -48,6 +57,9 @@ class Placement:
         self.job.terms = replace(self.job.terms, **changes)
         for uuid in self.hands:
             self._admit(uuid)
+
+    def end_by(self, at_s: float | None) -> None:
+        self.change_terms(time_limit_s=at_s and max(1.0, at_s - self.job.terms.started_s))
 
     def hold(self, seen: dict[str, Hold] | None = None) -> None:
         """Tells its GPUs what the watch has seen, or that the job's own word has changed."""
@@ -73,6 +85,8 @@ class Placement:
 
     def _hold(self, uuid: str) -> Hold | None:
         seen = self._seen.get(uuid)
+        if self.job.terms.is_bound:  # any job can claim a profiler or set its clocks
+            return None if seen == "profiled" else seen
         if self.job.sets_clocks and seen != "shared":
             return "pinned"
         return seen or ("profiled" if self.job.is_profiled else None)

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dynapower.defaults import PROBE
+from dynapower.text import printable
 
 PROC, CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 MOST_ENVIRONMENT_BYTES = 1 << 20
 
-_STATUS = re.compile(rb"\nState:\t(.).*?\nUid:\t(\d+)", re.DOTALL)
+_STATUS = re.compile(rb"Name:\t([^\n]*).*?\nState:\t(.).*?\nUid:\t(\d+)", re.DOTALL)
 _STEP = re.compile(rb"slurmstepd: \[(\d+)\.")
 # What Nsight Systems and Nsight Compute give their targets, and any injected tool but ours.
 _PROFILER = re.compile(
@@ -23,6 +24,8 @@ _PROFILER = re.compile(
 class Process(NamedTuple):
     uid: int
     is_stopped: bool
+    # Its first 15 bytes.
+    name: str = ""
 
 
 def started_at(pid: int) -> int | None:
@@ -33,7 +36,9 @@ def started_at(pid: int) -> int | None:
 
 def look_up(pid: int) -> Process | None:
     found = _STATUS.search(_read(f"{PROC}/{pid}/status"))
-    return Process(int(found[2]), found[1] == b"T") if found else None
+    if not found:
+        return None
+    return Process(int(found[3]), found[2] == b"T", printable(found[1].decode(errors="replace")))
 
 
 def is_frozen(pid: int) -> bool:

@@ -13,7 +13,7 @@ from dynapower.control.steady import Steady
 from dynapower.gpu.interface import GpuInfo
 from dynapower.models.entries import Library
 from dynapower.models.ladder import Ladder
-from dynapower.policy.schema import Global, Policy, Rule
+from dynapower.policy.schema import Global, Policy, PowerLimit, Rule
 from dynapower.policy.units import Limit
 
 
@@ -28,6 +28,15 @@ class Terms:
     started_s: float
     # Whether it has other GPUs, here or on other nodes.
     has_peers: bool = False
+    # Taking its other nodes to be like this one.
+    gpu_count: int = 1
+    # Its own power limit, where the policy has another rule.
+    cap: PowerLimit | None = None
+    # It may not do without a policy, so nothing that it says or does lifts this one.
+    is_bound: bool = False
+    # How long after its start Slurm will end it.
+    time_limit_s: float | None = None
+    named_phase: str | None = None
 
     @property
     def key(self) -> tuple[str, float]:
@@ -100,7 +109,9 @@ def controller_for(
 
     if not policy.phases:
         return follow(policy)
-    stages = [Stage(phase.name, follow(phase), phase.kernels) for phase in policy.phases]
+    stages = [
+        Stage(p.name, follow(p), p.kernels, p.ends_after, p.while_busy) for p in policy.phases
+    ]
     staged = Staged(now_s, stages, follow(policy))
     if past.ledgers:
         staged.start_in(past.phase)

@@ -27,7 +27,7 @@ _ENDINGS: dict[Ending | None, str] = {
 
 def summary(account: Account) -> list[str]:
     job = account.job
-    policy = job.terms.policy
+    policy = account.policy
     if policy.mode == "off":
         return []
     lines = [_measured(account) if account.stays else f"Job {job.id}, policy {policy.name}."]
@@ -57,7 +57,7 @@ def _measured(account: Account) -> str:
     where = f"{count} GPU{'s' if count > 1 else ''}"
     if job.node_count > 1:
         where += f" of 1 of its {job.node_count} nodes"
-    start = f"Job {job.id}, policy {job.terms.policy.name}:"
+    start = f"Job {job.id}, policy {account.policy.name}:"
     if energy_j is None:
         return f"{start} {_duration(account.elapsed_s)} on {where}. Power cannot be measured there."
     mean_w = energy_j / count / max(account.elapsed_s, 1e-3)

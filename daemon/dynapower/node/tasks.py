@@ -1,14 +1,12 @@
 """What a job's tasks say of it as they start, and what follows from that."""
 
-import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+from dynapower.node.choosing import may_be_traced, reconsider
 from dynapower.node.job import Job
 from dynapower.node.placement import Placement
 from dynapower.policy.config import Config
-from dynapower.policy.matching import choose
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -22,39 +20,61 @@ class Task:
     sets_clocks: bool = False
     # What its own tracer costs, if that is not the probe.
     cost_per_launch_s: float = 0.0
+    # The words of its command, without their folders.
+    command: list[str] = field(default_factory=list)
+    # What its step asked of the plugin. None where there is no plugin.
+    options: dict[str, str] | None = None
+    # Its own word, which only decides on tracing while Slurm has not been heard.
+    qos: str = ""
 
 
-def take_word_of(
-    task: Task, place: Placement, config: Config, is_running: bool, was_too_costly: bool
-) -> None:
-    """The first task says what the job is, which may choose its policy."""
+class Outlook(NamedTuple):
+    """What the node knows as a task starts."""
+
+    now_s: float
+    is_running: bool
+    gpu_models: tuple[str, ...]
+    # Tracing used up the budget when this work last ran.
+    was_too_costly: bool
+
+
+def take_word_of(task: Task, place: Placement, config: Config, outlook: Outlook) -> bool:
+    """Whether this task is to be traced."""
     job = place.job
     if job.work is None:
         job.work, job.facts = task.work, replace(job.facts, application=task.application)
-        policy = choose(config, job.facts).policy
-        if policy.application and policy.name != job.terms.policy.name:
-            log.info("job %s moves to the policy %s, by its name", job.id, policy.name)
-            place.change_terms(policy=policy)
+    # Our own commands start steps to reach the other nodes, and those say nothing of the job.
+    if not any(word.startswith("dynapower") for word in task.command[:1]):
+        if task.command:
+            place.programs.start_step(task.command)
+        if task.options is not None:
+            submitted = job.facts.typed
+            job.step_asks = {
+                k: text for k, text in task.options.items() if submitted.get(k) != text
+            }
+    reconsider(place, config, outlook.now_s)
     policy, site = job.terms.policy, job.terms.site
     said = (job.is_profiled or task.has_other_tool, job.sets_clocks or task.sets_clocks)
     if said != (job.is_profiled, job.sets_clocks):
         job.is_profiled, job.sets_clocks = said
         place.hold()
-    if site.probe and policy.wants_probe:
-        _decide_tracing(task, job, is_running, was_too_costly)
-    if job.is_traced and task.may_trace and task.cost_per_launch_s > 1.5 * site.probe_cost + 1e-7:
+    is_wanted = site.probe and may_be_traced(job, config, task.qos, outlook.gpu_models)
+    is_traced = is_wanted and _decide_tracing(task, job, outlook)
+    if is_traced and task.cost_per_launch_s > 1.5 * site.probe_cost + 1e-7:
         place.change_terms(site=site.model_copy(update={"probe_cost": task.cost_per_launch_s}))
-    if policy.names_kernels and not job.is_traced:
+    if policy.needs_kernels and not job.is_traced:
         job.tell("Not traced, so the policy's phases that name kernels will not start.")
+    return is_traced
 
 
-def _decide_tracing(task: Task, job: Job, is_running: bool, was_too_costly: bool) -> None:
-    is_forced = bool(job.terms.policy.probe)
+def _decide_tracing(task: Task, job: Job, outlook: Outlook) -> bool:
+    is_forced, is_running = bool(job.terms.policy.probe), outlook.is_running
     if task.has_other_tool:
         job.tell("Not traced: CUDA_INJECTION64_PATH already names another tool.")
-    elif was_too_costly and not is_forced:
+    elif outlook.was_too_costly and not is_forced:
         job.tell("Not traced, since tracing used up the budget when this work last ran.")
     elif task.may_trace and not job.is_traced:
         if not is_running:
             job.tell("Not traced at first: DynaPower was paused when the job started.")
-        job.is_traced = is_running and (is_forced or not job.sets_clocks)
+        job.is_traced = is_running and (is_forced or job.terms.is_bound or not job.sets_clocks)
+    return job.is_traced and task.may_trace

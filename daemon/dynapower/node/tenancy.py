@@ -126,8 +126,9 @@ class Tenancy:
         is_idle = "idle" in (reading.throttle_reasons or ())
         clock_mhz = None if is_idle else reading.sm_clock_mhz
         self._count_hold(now_s, clock_mhz)
+        power_w = reading.power_w if mixes or not is_idle else None
         return Observation(
-            now_s, reading.power_w if mixes or not is_idle else None, clock_mhz, mixes
+            now_s, power_w, clock_mhz, mixes, False, reading.utilization, self.terms.named_phase
         )
 
     def publish(self, now_s: float, is_final: bool = False) -> None:

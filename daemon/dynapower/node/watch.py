@@ -19,6 +19,7 @@ class Watch:
         self._is_profiled: dict[int, bool] = {}
         self._reader: threading.Thread | None = None
         self.has_processes = False
+        self.names: set[str] = set()
 
     def holds(self, readings: Mapping[str, Reading]) -> dict[str, Hold]:
         """By GPU."""
@@ -31,7 +32,7 @@ class Watch:
                     own[pid] = found
                 elif found and found.uid != 0:  # root's are the site's monitors, or MPS
                     holds[uuid] = "shared"
-        self.has_processes = bool(own)
+        self.has_processes, self.names = bool(own), {each.name for each in own.values()}
         is_busy = any(reading.utilization for reading in readings.values())
         hold: Hold | None = "profiled" if self._has_profiler(own) else None
         if (

@@ -11,10 +11,12 @@ from pydantic import ValidationError
 
 from dynapower.errors import DynaPowerError
 from dynapower.policy import schema
+from dynapower.policy.applications import completed
 from dynapower.policy.document import Document, Place
 from dynapower.text import did_you_mean, printable
 
 BUILT_IN = Path(__file__).with_name("builtin.yaml")
+PROFILES = Path(__file__).with_name("applications.yaml")
 MOST_FILES, MOST_PROBLEMS = 200, 20
 
 _File = TypeVar("_File", bound=schema.PolicyFile)
@@ -24,6 +26,8 @@ _SECTIONS: dict[str | int, type[schema.Section]] = {
     "policies": schema.Policy,
     "match": schema.Match,
     "phases": schema.Phase,
+    "permissions": schema.Permission,
+    "applications": schema.Application,
 }
 _WORDING = {
     "missing": "this is required",
@@ -42,6 +46,13 @@ class Config:
     site: schema.Global
     # By name in lower case, in the order in which they are matched.
     policies: Mapping[str, schema.Policy]
+    permissions: tuple[schema.Permission, ...] = ()
+    applications: tuple[schema.Application, ...] = ()
+
+    def tests(self, key: str) -> bool:
+        """Whether any `match` looks at that fact."""
+        matches = [p.match for p in self.policies.values()] + [p.match for p in self.permissions]
+        return any(getattr(match, key) for match in matches)
 
     @property
     def default_policy(self) -> schema.Policy:
@@ -74,6 +85,7 @@ def load_config(path: Path | None) -> Config:
         documents += [Document(extra) for extra in _policy_files(path)]
     policies: dict[str, schema.Policy] = {}
     places: dict[str, str] = {}
+    profiles: dict[str, schema.Application] = {}
     for document in documents:
         file = main if document is documents[0] else _validate(document, schema.PolicyFile)
         for index, policy in enumerate(file.policies):
@@ -81,6 +93,11 @@ def load_config(path: Path | None) -> Config:
             if key in policies:
                 raise DynaPowerError(f"{where}: {policy.name} is also defined at {places[key]}")
             policies[key], places[key] = policy, where
+        profiles |= {profile.name.lower(): profile for profile in file.applications}
+    for profile in _validate(Document(PROFILES), schema.PolicyFile).applications:
+        profiles.setdefault(profile.name, profile)
+    applications = tuple(profiles.values())
+    policies = {key: completed(policy, applications) for key, policy in policies.items()}
     for policy in _validate(Document(BUILT_IN), schema.PolicyFile).policies:
         policies.setdefault(policy.name, policy)
     default = main.site.default_policy
@@ -88,7 +105,7 @@ def load_config(path: Path | None) -> Config:
         where = documents[0].where(("global", "default_policy"))
         problem = f"default_policy: there is no policy named {printable(default, 70)!r}"
         raise DynaPowerError(f"{where}: {problem}.{did_you_mean(default, policies)}")
-    return Config(main.daemon, main.site, policies)
+    return Config(main.daemon, main.site, policies, main.permissions, applications)
 
 
 def load_daemon_section(path: Path | None) -> schema.Daemon:
@@ -97,7 +114,7 @@ def load_daemon_section(path: Path | None) -> schema.Daemon:
         return schema.Daemon()
     document = Document(path)
     if isinstance(document.content, dict):
-        kept = (key for key in document.content if key not in ("global", "policies"))
+        kept = (key for key in document.content if key not in (_SECTIONS.keys() - {"daemon"}))
         document.content = {key: document.content[key] for key in kept}
         document.blanks = [place for place in document.blanks if place[0] == "daemon"]
     return _validate(document, schema.ConfigFile).daemon

@@ -1,58 +1,173 @@
-"""Which policy a job gets: the one it names, else the first that matches, else the default."""
+"""Which policy a job gets: a mandatory one, else the one it names, else the first that matches,
+else the default. Whatever hangs on a fact that is not known yet goes the site's way."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from dataclasses import replace
 from typing import NamedTuple
 
+from dynapower.policy.adjusting import Leeway, adjusted
+from dynapower.policy.applications import is_among, is_for
+from dynapower.policy.asks import Asks, read_asks
 from dynapower.policy.config import Config
-from dynapower.policy.schema import Policy
+from dynapower.policy.facts import JobFacts, fit
+from dynapower.policy.schema import Match, Policy
+from dynapower.policy.units import Limit, UnitError
 from dynapower.text import did_you_mean, printable
 
-_IN_COMMENT = re.compile(r"(?<![\w-])dynapower ?[:=] ?([^\s,;\"']*)", re.IGNORECASE)
 _OBSERVE = Policy(name="observe", mode="observe")
 
 
-@dataclass(frozen=True)
-class JobFacts:
-    user: str = ""
-    account: str = ""
-    partition: str = ""
-    # These two are the job's own word.
-    requested: str | None = None
-    application: str = ""
-
-
 class Choice(NamedTuple):
+    # With the job's own figures worked in.
     policy: Policy
-    # What the job's owner should be told.
-    notice: str | None = None
+    why: str
+    # The job's own power limit, where the policy has another rule.
+    cap: Limit | None
+    # The job may not do without a policy, so nothing that it says lifts this one.
+    is_bound: bool
+    # What its owner should be told, and what was passed over on the way.
+    notices: tuple[str, ...]
+    passed_over: tuple[str, ...]
+    # A fact that is not known yet may change it.
+    is_provisional: bool
 
 
-def requested_in(comment: str) -> str | None:
-    found = _IN_COMMENT.search(comment)
-    return found[1].rstrip(".") if found else None
+def choose(config: Config, job: JobFacts, started_s: float = 0.0) -> Choice:
+    return _Chooser(config, job).choose(started_s)
 
 
-def choose(config: Config, job: JobFacts) -> Choice:
-    if job.requested is None:
-        matching = (policy for policy in config.policies.values() if _matches(policy, job))
-        return Choice(next(matching, None) or config.default_policy)
-    if policy := config.policies.get(job.requested.lower()):
-        return Choice(policy)
-    advice = did_you_mean(job.requested, config.policies)
+def program_among(config: Config, names: tuple[str, ...]) -> str:
+    """The one that the earliest policy is for."""
+    policies = (policy for policy in config.policies.values() if policy.application)
+    return next((n for p in policies for n in names if is_for(p, n, config.applications)), "")
+
+
+def unknown_policy(config: Config, name: str) -> tuple[str, str]:
+    """The mistake, and the advice with its leading space."""
+    advice = did_you_mean(name, config.policies)
     advice = advice or f" Choose from: {printable(', '.join(config.policies))}."
-    name = printable(job.requested, 70)
-    return Choice(_OBSERVE, f"There is no policy {name!r}, so this job is only observed.{advice}")
+    return f"no policy {printable(name, 70)!r}", advice
 
 
-def _matches(policy: Policy, job: JobFacts) -> bool:
-    tests: list[tuple[Sequence[str], str]] = [
-        (policy.match.partition, job.partition),
-        (policy.match.account, job.account),
-        (policy.match.user, job.user),
-        ([pattern.lower() for pattern in policy.application], job.application.lower()),
-    ]
-    results = [any(fnmatchcase(fact, p) for p in patterns) for patterns, fact in tests if patterns]
-    return bool(results) and all(results)
+class _Chooser:
+    def __init__(self, config: Config, job: JobFacts) -> None:
+        self._config, self._job = config, job
+        self._notices: list[str] = []
+        self._passed_over: list[str] = []
+        self._is_provisional = False
+        self._permissions = []
+        for permission in config.permissions:
+            holds, _ = self._fit(permission.match)
+            if holds is not False:
+                self._permissions.append(permission)
+            if holds:
+                break
+
+    def choose(self, started_s: float) -> Choice:
+        asks, mistake = self._read()
+        if mandated := self._mandated():
+            policy, why = mandated
+            leeway = Leeway(is_free=False, least_slowdown=policy.max_slowdown, is_firm=True)
+            if mistake or (asks.policy or policy.name).lower() != policy.name.lower():
+                self._notices.append(f"The site makes the policy {policy.name} mandatory for it.")
+        else:
+            policy, why, is_named = self._by_word(asks, mistake)
+            leeway = self._leeway(policy, is_named)
+        policy, cap, notices = adjusted(policy, asks, leeway, started_s)
+        return Choice(
+            policy,
+            why,
+            cap,
+            not leeway.is_free,
+            (*self._notices, *notices),
+            tuple(self._passed_over),
+            self._is_provisional,
+        )
+
+    def _read(self) -> tuple[Asks, tuple[str, str] | None]:
+        """One mistake voids all, since the rest alone may allow more slowdown than was meant."""
+        try:
+            asks = read_asks(self._job.typed)
+        except UnitError as error:
+            return Asks(), ("What it asked for cannot be read", f" {str(error).rstrip('.')}.")
+        if asks.policy is None or asks.policy.lower() in self._config.policies:
+            return asks, None
+        mistake, advice = unknown_policy(self._config, asks.policy)
+        return Asks(), (f"There is {mistake}", advice)
+
+    def _mandated(self) -> tuple[Policy, str] | None:
+        for policy in self._config.policies.values():
+            if policy.mandatory:
+                holds, why = self._fit(policy.match)
+                if holds is not False:
+                    return policy, f"{policy.name} is mandatory{'' if holds else ' for now'}: {why}"
+                self._passed_over.append(f"{policy.name} is not mandatory for it: {why}")
+        return None
+
+    def _by_word(self, asks: Asks, mistake: tuple[str, str] | None) -> tuple[Policy, str, bool]:
+        """With whether the job's own word chose it."""
+        if mistake and self._is_permitted(_OBSERVE):
+            self._notices.append(f"{mistake[0]}, so this job is only observed.{mistake[1]}")
+            return _OBSERVE, "what it asked for was not understood", True
+        named = None if asks.policy is None else self._config.policies[asks.policy.lower()]
+        if named and self._is_permitted(named):
+            return named, f"it asked for {named.name}", True
+        policy, why = self._matched(self._job)
+        if mistake:
+            self._notices.append(f"{mistake[0]}, so it runs under {policy.name}.{mistake[1]}")
+        elif named and named is not policy:
+            names = printable(", ".join(each.name for each in self._permitted()) or "none")
+            refusal = f"The site does not let this job choose {named.name}"
+            self._notices.append(
+                f"{refusal}, so it runs under {policy.name}. It may have: {names}."
+            )
+        return policy, why, False
+
+    def _matched(self, job: JobFacts) -> tuple[Policy, str]:
+        for policy in self._config.policies.values():
+            if policy.mandatory or not (policy.match.tests or policy.application):
+                continue
+            holds, why = self._fit(policy.match)
+            if holds and policy.application:
+                holds, by_name = self._fits_application(policy, job)
+                why = f"{why} and {by_name}" if holds and policy.match.tests else by_name
+            if holds:
+                return policy, f"{policy.name} is the first that matches: {why}"
+            if job is self._job:
+                self._passed_over.append(f"{policy.name} does not match: {why}")
+        return self._config.default_policy, "no other policy applies, so it gets the default"
+
+    def _fits_application(self, policy: Policy, job: JobFacts) -> tuple[bool, str]:
+        for name in (job.application, job.program):
+            if is_for(policy, name, self._config.applications):
+                if self._is_permitted(policy):
+                    return True, f"its application is {name!r}"
+                return False, "the site does not let this job choose it"
+        return False, f"its application is not {' or '.join(policy.application)}"
+
+    def _leeway(self, policy: Policy, is_named: bool) -> Leeway:
+        """Its own figures can get a job no more than a policy that it may have would."""
+        if not self._permissions:
+            return Leeway(is_firm=is_named, is_default=policy == self._config.default_policy)
+        unasked, _ = self._matched(replace(self._job, application="", program=""))
+        options = [unasked, *self._permitted()]
+        budgets = [each.max_slowdown for each in options if each.max_slowdown is not None]
+        return Leeway(
+            any(each.mode for each in options),
+            min(budgets, default=None),
+            is_named,
+            policy == self._config.default_policy,
+        )
+
+    def _permitted(self) -> list[Policy]:
+        return [*filter(self._is_permitted, self._config.policies.values())]
+
+    def _is_permitted(self, policy: Policy) -> bool:
+        return all(
+            is_among(policy.name, each.allow) and not is_among(policy.name, each.deny)
+            for each in self._permissions
+        )
+
+    def _fit(self, match: Match) -> tuple[bool | None, str]:
+        found = fit(match, self._job)
+        self._is_provisional |= found.holds is None
+        return found

@@ -23,8 +23,13 @@ from dynapower.models.response import Objective
 from dynapower.policy.units import (
     Limit,
     parse_celsius,
+    parse_duration,
+    parse_elasticity,
+    parse_joules,
     parse_limit,
+    parse_mhz,
     parse_seconds,
+    parse_share,
     parse_slowdown,
     parse_watts,
 )
@@ -85,6 +90,9 @@ FullPath = Annotated[Path, AfterValidator(_absolute)]
 PowerLimit = Annotated[Limit, PlainValidator(parse_limit), PlainSerializer(Limit.exact)]
 Slowdown = Annotated[float, PlainValidator(parse_slowdown), PlainSerializer(_slowdown_text)]
 Seconds = Annotated[float, PlainValidator(parse_seconds), PlainSerializer(lambda s: f"{s!r}s")]
+Duration = Annotated[float, PlainValidator(parse_duration), PlainSerializer(lambda s: f"{s!r}s")]
+Joules = Annotated[float, PlainValidator(parse_joules), PlainSerializer(lambda j: f"{j!r}J")]
+Share = Annotated[float, PlainValidator(parse_share), PlainSerializer(_slowdown_text)]
 Celsius = Annotated[float, PlainValidator(parse_celsius)]
 Patterns = Annotated[
     tuple[Annotated[str, Field(min_length=1, max_length=512)], ...],
@@ -150,7 +158,43 @@ class Global(Section):
 class Match(Section):
     partition: Patterns = ()
     account: Patterns = ()
+    qos: Patterns = ()
     user: Patterns = ()
+    gpu: Patterns = ()
+
+    @property
+    def tests(self) -> dict[str, tuple[str, ...]]:
+        return {key: patterns for key, patterns in self if patterns}
+
+
+class Permission(Section):
+    """The policies that the jobs which fit may choose."""
+
+    match: Match = Match()
+    allow: Patterns = ("*",)
+    deny: Patterns = ()
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.model_fields_set & {"allow", "deny"}:
+            raise ValueError("a permission needs allow or deny")
+        return self
+
+
+class PhaseSigns(Section):
+    """How a phase is recognised."""
+
+    name: Name
+    kernels: Patterns = ()
+    ends_after: Duration | None = None
+    while_busy: bool = False
+
+
+class Application(Section):
+    name: Name
+    description: str = ""
+    programs: Patterns = ()
+    phases: Annotated[tuple[PhaseSigns, ...], Field(max_length=32)] = ()
 
 
 class Rule(Section):
@@ -176,9 +220,7 @@ class Rule(Section):
         return "no limit"
 
 
-class Phase(Rule):
-    kernels: Patterns = ()
-
+class Phase(Rule, PhaseSigns):
     @model_validator(mode="after")
     def _has_one_rule(self) -> Self:
         if not self._at_most_one("power_limit", "max_slowdown"):
@@ -193,22 +235,46 @@ class Policy(Rule):
     progress: Annotated[Judge, _AnyCase] = "auto"
     probe: bool | None = None
     max_temperature: Celsius | None = None
+    clock_ceiling: Annotated[int, PlainValidator(parse_mhz)] | None = None
+    energy_budget: Joules | None = None
+    deadline: Duration | None = None
+    expected_runtime: Duration | None = None
+    elasticity: Annotated[int, PlainValidator(parse_elasticity)] = 50
+    sm_concurrency: Share | None = None
+    memory_bandwidth: Share | None = None
     application: Patterns = ()
     match: Match = Match()
+    mandatory: bool = False
     phases: Annotated[tuple[Phase, ...], Field(max_length=32)] = ()
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if not (self._at_most_one("mode", "power_limit", "max_slowdown") or self.phases):
+        others = [key for key in ("phases", "clock_ceiling", "energy_budget") if getattr(self, key)]
+        if not (self._at_most_one("mode", "power_limit", "max_slowdown") or others):
             raise ValueError(f"{self.name} needs a max_slowdown, a power_limit, phases or a mode")
-        if self.mode and self.phases:
-            raise ValueError("mode and phases are both set. Keep one of them")
-        if self.probe is False and self.names_kernels:
+        if self.mode and others:
+            raise ValueError(f"mode and {others[0]} are both set. Keep one of them")
+        if self.mandatory and (self.application or self.phases):
+            problem = f"{self.name} is mandatory, so it cannot have an application or phases"
+            raise ValueError(f"{problem}: a job's own word decides those")
+        if self.probe is False and self.needs_kernels:
             raise ValueError(f"{self.name} names kernels, which cannot be seen with probe: false")
         names = [phase.name for phase in self.phases]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"{self.name} has two phases named {twice[0]}")
         return self
+
+    @property
+    def described(self) -> str:
+        rule = "otherwise " * bool(self.phases) + self.rule + ", no summary" * (self.mode == "off")
+        further = [
+            self.max_temperature and f"under {self.max_temperature:g}C",
+            self.clock_ceiling and f"at most {self.clock_ceiling}MHz",
+            self.energy_budget and f"within {self.energy_budget / 3.6e6:.4g}kWh",
+            self.deadline and f"due after {self.deadline / 3600:.3g}h",
+        ]
+        phases = [f"{phase.name}: {phase.rule}" for phase in self.phases]
+        return "; ".join([*phases, ", ".join([rule, *(each for each in further if each)])])
 
     @property
     def budgets(self) -> list[float]:
@@ -218,6 +284,10 @@ class Policy(Rule):
     @property
     def names_kernels(self) -> bool:
         return any(phase.kernels for phase in self.phases)
+
+    @property
+    def needs_kernels(self) -> bool:
+        return any(phase.kernels and not phase.while_busy for phase in self.phases)
 
     @property
     def wants_probe(self) -> bool:
@@ -234,8 +304,10 @@ def _known_version(value: Any) -> int:
 class PolicyFile(Section):
     version: Annotated[int, PlainValidator(_known_version)] = 1
     policies: tuple[Policy, ...] = ()
+    applications: Annotated[tuple[Application, ...], Field(max_length=100)] = ()
 
 
 class ConfigFile(PolicyFile):
     daemon: Daemon = Daemon()
     site: Global = Field(Global(), alias="global")
+    permissions: Annotated[tuple[Permission, ...], Field(max_length=1000)] = ()

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from dataclasses import dataclass
+from datetime import datetime
 
 from dynapower.errors import DynaPowerError
 from dynapower.text import printable
@@ -12,6 +13,10 @@ _QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?) ?([^\d\s.,
 _WATTS = {"": 1.0, "w": 1.0, "watt": 1.0, "watts": 1.0, "kw": 1e3}
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6, "ms": 1e-3, "s": 1.0}
 _SECONDS |= {"sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0, "days": 86400.0}
+_MHZ = {"": 1.0, "mhz": 1.0, "ghz": 1e3}
+_JOULES = {"j": 1.0, "kj": 1e3, "mj": 1e6, "wh": 3600.0, "kwh": 3.6e6, "mwh": 3.6e9}
+_MOMENT = re.compile(r"20\d\d-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?(Z|[+-]\d\d:\d\d)?", re.ASCII)
+LONGEST_S = 366 * 86400.0
 
 
 class UnitError(DynaPowerError, ValueError):
@@ -33,6 +38,18 @@ class Limit:
 
     def exact(self) -> str:
         return f"{self.amount * 100:.15g}%" if self.is_share else f"{self.amount:.15g}W"
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """In seconds: from the job's start, or since 1970."""
+
+    seconds: float
+    is_moment: bool = False
+
+    def seconds_after(self, started_s: float) -> float:
+        """One that has passed is due at once."""
+        return min(max(self.seconds - started_s * self.is_moment, 1.0), LONGEST_S)
 
 
 def parse_watts(value: object) -> float:
@@ -73,6 +90,56 @@ def parse_seconds(value: object) -> float:
     if unit not in _SECONDS and (unit or number):
         raise UnitError(f"{_shown(value)} needs one of the units ns, us, ms, s, min, h or d")
     return number * _SECONDS.get(unit, 1.0)
+
+
+def parse_duration(value: object) -> float:
+    seconds = parse_seconds(value)
+    if not 1 <= seconds <= LONGEST_S:
+        raise UnitError(f"{_shown(value)} must be from 1s to 366d")
+    return seconds
+
+
+def parse_deadline(value: object) -> Deadline:
+    """A moment with no zone is in this machine's."""
+    text = str(value).strip()
+    if ":" not in text and text.count("-") < 2:
+        return Deadline(parse_duration(value))
+    try:
+        if _MOMENT.fullmatch(text):
+            return Deadline(datetime.fromisoformat(text).timestamp(), is_moment=True)
+    except ValueError:
+        pass
+    raise UnitError(f"{_shown(value)} is not a time. Write 6h, or a moment: 2030-01-31T08:00")
+
+
+def parse_mhz(value: object) -> int:
+    number, unit = _split(value, "a clock such as 1200MHz")
+    if unit not in _MHZ or not 100 <= number * _MHZ[unit] <= 10_000:
+        raise UnitError(f"{_shown(value)} is not a GPU's clock. Write it as 1200MHz or 1.2GHz")
+    return round(number * _MHZ[unit])
+
+
+def parse_joules(value: object) -> float:
+    number, unit = _split(value, "an energy such as 2kWh")
+    if unit not in _JOULES:
+        raise UnitError(f"{_shown(value)} needs one of the units J, kJ, MJ, Wh, kWh or MWh")
+    if not 1 <= number * _JOULES[unit] <= 1e15:
+        raise UnitError(f"{_shown(value)} must be from 1J to 1e15J")
+    return number * _JOULES[unit]
+
+
+def parse_elasticity(value: object) -> int:
+    number, unit = _split(value, "a whole number from 0 to 100")
+    if unit or number > 100 or not number.is_integer():
+        raise UnitError(f"{_shown(value)} is not a whole number from 0 to 100")
+    return int(number)
+
+
+def parse_share(value: object) -> float:
+    number, unit = _split(value, "a share such as 50%")
+    if unit != "%" or not 0 < number <= 100:
+        raise UnitError(f"{_shown(value)} is not a share above 0% and up to 100%, such as 50%")
+    return number / 100
 
 
 def parse_celsius(value: object) -> float:
