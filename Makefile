@@ -13,7 +13,7 @@ GPU_EXTRAS ?= test,test-gpu,cupti
 export GPU_KIT
 GPU_PIP := $(GPU_VENV)/bin/pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-gpu gpu-kit headers lint clean
+.PHONY: demo test test-slurm-24.11 test-gpu gpu-kit headers lint clean
 .PHONY: bench bench-cost bench-daemon bench-thermal bench-week bench-python
 
 demo: $(VENV)/.product
@@ -21,6 +21,9 @@ demo: $(VENV)/.product
 
 test: $(VENV)/.tools
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+test-slurm-24.11:
+	tests/system/debian-13 -m slurm $(or $(TESTS),tests/system) $(PYTEST_FLAGS)
 
 test-gpu: $(GPU_VENV)/$(if $(wildcard $(GPU_KIT)/extras),.from-kit,.from-index)
 	$(GPU_VENV)/bin/python -m pytest tests/gpu $(PYTEST_FLAGS)
@@ -47,7 +50,7 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	shellcheck slurm/* .ci/run
+	shellcheck slurm/*log .ci/run tests/system/debian-13
 
 bench: $(VENV)/.tools
 	$(BIN)/python -m tests.benchmarks.savings $(BENCH_FLAGS)

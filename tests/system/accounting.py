@@ -22,13 +22,15 @@ StorageType=accounting_storage/mysql
 StorageHost=127.0.0.1
 StorageUser=root
 """
-# The database has no passwords, and only the cluster's private network reaches it.
+# The database has no passwords, and only the cluster's private network reaches it. slurmdbd
+# could create it, but libmariadb 11.8.9 fails every query that follows a refused connection.
 _BOOT = """\
 database="--no-defaults --user=root --datadir=/run/database --innodb-log-file-size=8M"
-mariadb-install-db $database --skip-test-db --skip-name-resolve >slurm-database.log
+mariadb-install-db $database --skip-test-db --skip-name-resolve >slurm-database.log 2>&1
 mariadbd $database --socket=/run/database/socket --bind-address=127.0.0.1 --skip-grant-tables \\
     2>>slurm-database.log &
 until grep -q 'ready for connections' slurm-database.log; do kill -0 $!; sleep 0.1; done
+mariadb --no-defaults --socket=/run/database/socket -e 'create database slurm_acct_db'
 slurmdbd -D 2>/dev/null &
 until sacctmgr list cluster >/dev/null 2>&1; do kill -0 $!; sleep 0.1; done
 sacctmgr -iQ add cluster test
@@ -41,7 +43,7 @@ done"""
 
 def prepare(home, users):
     """Gives its lines of slurm.conf, and the commands to run between munged and slurmctld."""
-    for program in ("mariadbd", "my_print_defaults", "slurmdbd", "sacctmgr"):
+    for program in ("mariadbd", "mariadb", "slurmdbd", "sacctmgr"):
         need_program(program)
     conf = home / "slurmdbd.conf"
     conf.touch(0o600)

@@ -7,6 +7,15 @@ from tests.support.site import STEADY, Site
 from tests.system.cluster import Cluster
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slurm: boots a cluster")
+
+
+def pytest_itemcollected(item):
+    if {"boot", "cluster"} & set(item.fixturenames):
+        item.add_marker("slurm")
+
+
 @pytest.fixture
 def boot(site, rig, standins):
     """Call it once for an idle cluster, with the options of `Cluster`. Its first node has the
