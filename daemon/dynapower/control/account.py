@@ -75,18 +75,32 @@ class Estimate:
         return self.lost_s / max(self.seconds - self.lost_s, 0.05 * self.seconds)
 
 
-def margin_s(tally: Tally, max_slowdown: float) -> float:
+def joined(ledgers: Iterable[Ledger | None]) -> Ledger | None:
+    """Accounts that are closed, as one."""
+    parts = [each for each in ledgers if each]
+    tally = sum((each.tally for each in parts), Tally())
+    return Ledger(tally, sum(each.probe_s for each in parts)) if parts else None
+
+
+def grace_left_s(closed: Ledger | None) -> float:
+    """A job has one grace, however many accounts. Those that are closed may have used it."""
+    tally = closed.tally if closed else Tally()
+    worst_s = max(0.0, tally.lost_s) + WORST_SIGMAS * math.sqrt(tally.lost_variance)
+    return max(0.0, GRACE_S - worst_s)
+
+
+def margin_s(tally: Tally, max_slowdown: float, grace_s: float = GRACE_S) -> float:
     """What is held back because the loss is only estimated."""
     sd = math.sqrt(tally.lost_variance)
     # A second lost unawares is also a second that earned no budget.
-    grace_s = max(GRACE_S, GRACE_SHARE * (tally.seconds - tally.lost_s)) / (1 + max_slowdown)
+    grace_s = max(grace_s, GRACE_SHARE * (tally.seconds - tally.lost_s)) / (1 + max_slowdown)
     worst_s = min(WORST_SIGMAS * sd - grace_s, tally.most_lost_s - tally.lost_s)
     return max(USUAL_SIGMAS * sd, worst_s)
 
 
-def credit_s(tally: Tally, probe_s: float, max_slowdown: float) -> float:
+def credit_s(tally: Tally, probe_s: float, max_slowdown: float, grace_s: float = GRACE_S) -> float:
     """The time that the job can still lose, were it to end now. Negative when in debt."""
-    lost_s = tally.lost_s + probe_s + margin_s(tally, max_slowdown)
+    lost_s = tally.lost_s + probe_s + margin_s(tally, max_slowdown, grace_s)
     return max_slowdown * (tally.seconds - lost_s) - lost_s
 
 

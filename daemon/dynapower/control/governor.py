@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from dynapower.control.account import Ledger, Tally
+from dynapower.control.account import GRACE_S, Ledger, Tally
 from dynapower.control.decision import Decision, Observation
 from dynapower.control.guard import ClockGuard
 from dynapower.control.intake import Intake
@@ -46,6 +46,7 @@ class Conditions:
     # For a job that is taken up in its course: how long it has run, and its account so far.
     age_s: float = 0.0
     earlier: Ledger = field(default_factory=Ledger)
+    grace_s: float = GRACE_S
 
 
 class Governor:
@@ -60,7 +61,7 @@ class Governor:
         self._ladder, self._conditions = ladder, conditions
         self._schedule = Schedule(conditions.job_id)
         self._notebook = Notebook(ladder, conditions.judge, library)
-        self._spending = Spending(goal, self._notebook)
+        self._spending = Spending(goal, self._notebook, conditions.grace_s)
         self._settling = Settling(now_s, ladder.rest, conditions.settle_s)
         self._intake = Intake(now_s, self._notebook, self._settling, conditions.spinning)
         self._guard = ClockGuard()

@@ -44,8 +44,8 @@ class Plan(NamedTuple):
 
 
 class Spending:
-    def __init__(self, goal: Goal, notebook: Notebook) -> None:
-        self._goal, self._notebook = goal, notebook
+    def __init__(self, goal: Goal, notebook: Notebook, grace_s: float) -> None:
+        self._goal, self._notebook, self._grace_s = goal, notebook, grace_s
         self._budget = min(goal.max_slowdown, UNBOUNDED)
         self._offers: dict[Phase, Offer] = {}
         self._worth: dict[Phase, float] = {}
@@ -67,7 +67,7 @@ class Spending:
     def plan(self, phase: Phase, rivals: list[Phase], probe_s: float, exposed_s: float) -> Plan:
         """`rivals` are the phases that take turns with this one, and share the budget."""
         study, tally = self._notebook.study(phase), self._notebook.tally()
-        credit_s = account.credit_s(tally, probe_s, self._budget)
+        credit_s = account.credit_s(tally, probe_s, self._budget, self._grace_s)
         income = self._budget - (1 + self._budget) * probe_s / max(tally.seconds, 1.0)
         room = Room(account.spare_energy_s(tally) >= CLIFF_COSTS_S)
         offer = self._offers[phase] = planner.offer(study, self._goal, room)
@@ -106,7 +106,8 @@ class Spending:
         def best_within(room: Room) -> int:
             return int(planner.offer(study, self._goal, room).rungs[0])
 
-        age_s, margin_s = max(tally.seconds, SPEND_OVER_S), account.margin_s(tally, self._budget)
+        age_s = max(tally.seconds, SPEND_OVER_S)
+        margin_s = account.margin_s(tally, self._budget, self._grace_s)
         pace = income - margin_s / age_s + credit_s / (EVEN_OVER * age_s)
         # Each GPU has an estimate of its own. Small debts must not pull them apart.
         pace += min(0.0, credit_s + EVEN_SLACK * margin_s) / max(SPEND_OVER_S, SPEND_OVER * age_s)

@@ -1,9 +1,9 @@
 """One GPU's loop: read, decide, set. Whatever goes wrong, the GPU is put back."""
 
 import logging
-from dataclasses import replace
 from typing import NamedTuple
 
+from dynapower.control.account import grace_left_s
 from dynapower.control.decision import Cause, Decision, Observation
 from dynapower.errors import DynaPowerError
 from dynapower.gpu.interface import Gpu, GpuError, GpuInfo, Reading
@@ -24,6 +24,7 @@ CLOCK_STEP_MHZ = 15
 
 _IDLE = Decision(None, "idle", "No job: left as found.")
 _SHARED = Decision(None, "observed", "Left as found: the GPU is shared with another job.")
+_UNCHANGEABLE = "Left as found: this GPU's limit cannot be changed."
 
 
 class GpuStatus(NamedTuple):
@@ -62,16 +63,24 @@ class Station:
         return BUSY_TICK_S if self.tenancies else IDLE_TICK_S
 
     def admit(self, terms: Terms, earlier: Stay | None = None, hold: Hold | None = None) -> None:
-        """A job that is here already carries on under the new terms."""
-        if before := self.release(terms.job_id):
-            is_same_policy = before.terms.policy == terms.policy
-            earlier = before.stay if is_same_policy else replace(before.stay, ledgers=())
-        self.tenancies += (Tenancy(terms, self._clock.now(), earlier, hold),)
-        self._learned_s = self._clock.now()
+        """A job that is here already carries on under the new terms, with no gap between."""
+        tenancy = self._tenancy(terms.job_id)
+        if tenancy is None or tenancy.terms.key != terms.key:
+            self.release(terms.job_id)
+            self.tenancies += (Tenancy(terms, self._clock.now(), earlier, hold),)
+            self._learned_s = self._clock.now()
+        elif tenancy.terms.steers_like(terms):
+            # A phase may be named at every iteration, so this waits for the next tick.
+            tenancy.terms, tenancy.asked_hold = terms, hold
+            return
+        else:
+            self.learn(tenancy)
+            tenancy.start_afresh(terms, self._ceilings.settle_s)
+            tenancy.asked_hold = hold
         self.tick()
 
     def hold(self, job_id: str, hold: Hold | None) -> None:
-        if tenancy := self._tenancy(job_id):
+        if (tenancy := self._tenancy(job_id)) and tenancy.asked_hold != hold:
             tenancy.asked_hold = hold
             self.tick()
 
@@ -94,9 +103,8 @@ class Station:
         self._learned_s = self._clock.now()
         if tenancy.controller and not tenancy.stood_down:
             try:
-                self._records.store.learn(
-                    self.info.name, tenancy.controller.lessons(), tenancy.terms.uid
-                )
+                if lessons := tenancy.controller.lessons():
+                    self._records.store.learn(self.info.name, lessons, tenancy.terms.uid)
             except Exception as error:
                 _log(f"job {tenancy.terms.job_id} taught nothing", error)
 
@@ -172,7 +180,7 @@ class Station:
                 elif now_s - self._read_s > BLIND_AFTER_S:
                     tenancy.is_blind |= not tenancy.stood_down
                     raise GpuError(problem)
-                elif tenancy.controller and not tenancy.stood_down and len(self.tenancies) == 1:
+                elif tenancy.bounds and not tenancy.stood_down and len(self.tenancies) == 1:
                     decision = self.status.decision if self.status.decision.limit_w else None
                 tenancy.publish(now_s)
             except Exception as error:
@@ -199,6 +207,8 @@ class Station:
         current_w = (
             self._check_limit(tenancy, reading) if tenancy.bounds else self._begin(tenancy, reading)
         )
+        if current_w is not None and tenancy.controller is None:
+            self._take_charge(tenancy, current_w, seen)
         if current_w is None or tenancy.controller is None or tenancy.bounds is None:
             return None
         decision, tenancy.hold = self._ceilings.decide(
@@ -236,21 +246,27 @@ class Station:
             self._controls.set_clock_ceiling(None)
 
     def _begin(self, tenancy: Tenancy, reading: Reading) -> float | None:
-        """The limit found, if it can be steered."""
+        """The limit found."""
         if self._controls.has_changes:  # or an earlier job's limit would pass for the one found
             self._controls.restore()
             reading = self._gpu.read()
-        terms, earlier = tenancy.terms, tenancy.earlier
-        bounds = bounds_of(self.info, reading.limit_w, terms.site)
+        if reading.limit_w is None:
+            tenancy.stand_down("observed", _UNCHANGEABLE)
+        return reading.limit_w
+
+    def _take_charge(self, tenancy: Tenancy, current_w: float, seen: Observation) -> None:
+        terms, before = tenancy.terms, tenancy.bounds
+        bounds = bounds_of(self.info, before.found_w if before else current_w, terms.site)
         if bounds is None:
-            tenancy.stand_down("observed", "Left as found: this GPU's limit cannot be changed.")
-            return None
+            tenancy.stand_down("observed", _UNCHANGEABLE)
+            return
         library = self._records.store.library(self.info.name, terms.uid)
         settle_s = self._ceilings.settle_s = self._records.settle_s(self.info.name)
-        past = Past(library, settle_s, earlier.ledgers, earlier.phase)
+        past = Past(library, settle_s, tenancy.ledgers, tenancy.phase, grace_left_s(tenancy.closed))
         tenancy.controller = controller_for(terms, self.info, bounds, past, self._clock.now())
         tenancy.bounds = bounds
-        return bounds.found_w
+        if before:  # the last controller's limit has yet to wear off, and is no reference
+            tenancy.controller.step(seen._replace(is_overruled=True))
 
     def _restore(self, reading: Reading, problem: str | None) -> tuple[Reading, str | None]:
         try:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dynapower.control.account import Ledger
+from dynapower.control.account import GRACE_S, Ledger
 from dynapower.control.decision import Controller, Decision
 from dynapower.control.governor import Conditions, Governor
 from dynapower.control.planner import Goal
@@ -48,14 +48,31 @@ class Terms:
         both = (self.site.max_temperature, self.policy.max_temperature)
         return min((each for each in both if each), default=None)
 
+    @property
+    def promise(self) -> str:
+        """Credit carries over only between terms that have this in common."""
+        rules: list[Rule] = [*self.policy.phases, self.policy]
+        return " ".join(f"{rule.name}={rule.max_slowdown}" for rule in rules)
+
+    def steers_like(self, other: "Terms") -> bool:
+        """Whether one controller serves both."""
+        return self._steering() == other._steering()
+
+    def _steering(self) -> object:
+        policy = self.policy
+        rules = (policy.name, policy.power_limit, policy.max_slowdown, policy.phases)
+        bounds = (self.cap, policy.clock_ceiling, self.site, self.has_peers)
+        return rules, bounds, policy.objective, policy.progress
+
 
 class Past(NamedTuple):
-    """What is known before a controller starts. The last two are of a job that is taken up."""
+    """What is known before a controller starts. The last three are of a job that is taken up."""
 
     library: Library
     settle_s: float
     ledgers: Sequence[Ledger | None] = ()
     phase: str | None = None
+    grace_s: float = GRACE_S
 
 
 class Bounds(NamedTuple):
@@ -104,6 +121,7 @@ def controller_for(
             policy.progress,
             now_s - terms.started_s,
             earlier,
+            past.grace_s,
         )
         return Governor(now_s, goal, ladder, conditions, past.library)
 

@@ -54,10 +54,13 @@ class Stay:
     stand_down: str | None = None
     has_yielded: bool = False
     recent: tuple[Mix, ...] = ()
+    # The terms that `ledgers` are kept under, and the accounts of all earlier ones.
+    promise: str | None = None
+    closed: Ledger | None = None
 
     @cached_property
     def estimate(self) -> Estimate | None:
-        return account.estimate(self.ledgers)
+        return account.estimate((self.closed, *self.ledgers))
 
     @cached_property
     def kernels(self) -> list[KernelShare]:
@@ -103,9 +106,18 @@ class Tenancy:
             self._held_s["absent"] = self._held_s.get("absent", 0.0) + absent_s
         self._meter = Meter(earlier.energy_j, earlier.counter_j, absent_s)
         self._recent: deque[Mix] = deque(maxlen=24)
-        self._share, self._ledgers = earlier.share, earlier.ledgers
+        self._share, self.ledgers, self.closed = earlier.share, earlier.ledgers, earlier.closed
+        self._promise = earlier.promise or terms.promise
+        self._close_other_accounts()
         self._peak_c, self._lowest_w = earlier.peak_temperature_c, earlier.lowest_limit_w
         self._heat_lost_s, self._top_mhz = earlier.heat_lost_s, 0.0
+
+    def start_afresh(self, terms: Terms, settle_s: float) -> None:
+        """Drops the controller, whose limit will hold for `settle_s` yet."""
+        if self.controller and not self.stood_down:
+            self.ledgers = tuple(e and e.left_lowered(settle_s) for e in self.controller.ledgers())
+        self.terms, self.controller = terms, None
+        self._close_other_accounts()
 
     def stand_down(self, cause: Cause, why: str) -> None:
         """Stops steering for the rest of the job."""
@@ -135,14 +147,14 @@ class Tenancy:
         if self.controller and not self.stood_down and (is_final or now_s >= self._review_at_s):
             wait_s = max(SHORTEST_REVIEW_S, REVIEW_SHARE * (now_s - self._started_s))
             self._review_at_s = now_s + min(wait_s, LONGEST_REVIEW_S)
-            self._ledgers = tuple(self.controller.ledgers())
+            self.ledgers = tuple(self.controller.ledgers())
         self.is_expectant = bool(
             not self.stood_down and self.controller and self.controller.is_expectant
         )
         while self._recent and self._recent[0].end_s <= now_s - SHOWN_S:
             self._recent.popleft()
         if is_final or self.stood_down:  # the GPU is back, so no more time can be lost
-            self._ledgers = tuple(each and each.left_lowered(0.0) for each in self._ledgers)
+            self.ledgers = tuple(each and each.left_lowered(0.0) for each in self.ledgers)
         self.stay = Stay(
             now_s,
             now_s - self._started_s,
@@ -151,7 +163,7 @@ class Tenancy:
             self._share,
             self._peak_c,
             self.earlier.launches + round(self.inbox.launches),
-            self._ledgers,
+            self.ledgers,
             self.phase,
             self._lowest_w,
             dict(self._held_s),
@@ -159,7 +171,14 @@ class Tenancy:
             self.stood_down.reason if self.stood_down else None,
             bool(self.stood_down and self.stood_down.cause == "yielded"),
             tuple(self._recent),
+            self._promise,
+            self.closed,
         )
+
+    def _close_other_accounts(self) -> None:
+        if self._promise != self.terms.promise:
+            self.closed, self.ledgers = account.joined((self.closed, *self.ledgers)), ()
+            self._promise = self.terms.promise
 
     def _count_hold(self, now_s: float, clock_mhz: float | None) -> None:
         seconds, self._seen_s = now_s - self._seen_s, now_s
