@@ -3,7 +3,6 @@
 import grp
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +12,7 @@ from dynapower.errors import DynaPowerError
 from dynapower.policy import schema
 from dynapower.policy.applications import completed
 from dynapower.policy.document import Document, Place
+from dynapower.policy.reach import phase_doubts
 from dynapower.text import did_you_mean, printable
 
 BUILT_IN = Path(__file__).with_name("builtin.yaml")
@@ -68,9 +68,7 @@ class Config:
             except (KeyError, ValueError):
                 yield f"run_group: this machine has no group {printable(group, 70)!r}"
         for policy in self.policies.values():
-            for before, phase in pairwise(policy.phases):
-                if not (before.kernels or phase.kernels):
-                    yield f"{policy.name}: nothing starts the phase {phase.name}. Give it kernels"
+            yield from phase_doubts(policy, self.site, self.applications)
 
 
 def load_config(path: Path | None) -> Config:
