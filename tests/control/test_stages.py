@@ -33,7 +33,7 @@ class Run:
     def shortest_hold_s(self):
         pairs = enumerate(pairwise(self.decisions))
         changes = [tick for tick, (old, new) in pairs if old.limit_w != new.limit_w]
-        return 0.2 * min(later - earlier for earlier, later in pairwise(changes))
+        return 0.2 * min(later - earlier for earlier, later in pairwise([-1, *changes]))
 
 
 @pytest.fixture
