@@ -75,6 +75,11 @@ def api(folder, monkeypatch):
         ("GET", "/v1/capabilities", None, (200, 200, 200)),
         ("GET", "/v1/jobs/7", None, (404, 200, 200)),
         ("POST", "/v1/jobs/7/tasks", {}, (404, 200, 200)),
+        ("PATCH", "/v1/jobs/7/asks", {"policy": "eco"}, (404, 200, 200)),
+        ("DELETE", "/v1/jobs/7/asks", None, (404, 200, 200)),
+        ("PUT", "/v1/jobs/7/phase", {}, (404, 200, 200)),
+        ("GET", "/v1/jobs/7/explanation", None, (404, 200, 200)),
+        ("POST", "/v1/jobs/7/tasks", {"work": "x" * 20_000}, (413, 413, 422)),
         ("PUT", "/v1/jobs/8", JOB, (403, 403, 200)),
         ("DELETE", "/v1/jobs/7", None, (403, 403, 200)),
         ("POST", "/v1/runs", {}, (403, 403, 200)),
@@ -113,6 +118,20 @@ def test_only_its_owner_and_root_see_that_a_job_has_ended(api):
     assert api.call(ROOT, "GET", "/v1/history?limit=0").status_code == 422
 
 
+def test_capabilities_name_the_controls_and_a_job_hears_of_those_that_are_lacking(api):
+    found = api.call(OWNER, "GET", "/v1/capabilities").json()
+    assert found["interface_version"] == 1
+    assert found["gpus"][0]["controls"] == ["power_limit", "energy_budget"]
+    assert {*found["gpus"][0]["ignored"]} == {"clock_ceiling", "sm_concurrency", "memory_bandwidth"}
+    asks = {"sm_concurrency": "50%", "elasticity": "80", "max_slowdown": "3\N{NO-BREAK SPACE}%"}
+    assert {*asks} < {*found["asks"]}
+    answer = api.call(OWNER, "PATCH", "/v1/jobs/7/asks", json=asks).json()
+    assert answer["notices"] == ["Ignored sm_concurrency: NVML has no such control."]
+    assert (answer["job"]["elasticity"], answer["job"]["max_slowdown"]) == (80, 0.03)
+    refused = api.call(OWNER, "PATCH", "/v1/jobs/7/asks", json={"max_slowdown": "3"})
+    assert (refused.status_code, "ambiguous" in refused.text) == (422, True)
+
+
 def test_an_absent_reading_is_left_out(api):
     gpu, metrics = api.call(ROOT, "GET", "/v1/gpus").json()[1], api.over_tcp("GET", "/metrics").text
     assert gpu["power_w"] == 500
@@ -139,7 +158,7 @@ def test_promtool_accepts_the_metrics(api):
         (b"[" * 9000, 400),
         (b'{"uid": -1, "gpus": "0"}', 422),
         (b'{"uid": 1, "gpus": "\\ud800"}', 422),
-        (b" " * 20_000, 413),
+        (b" " * 300_000, 413),
         (iter([b"{}"]), 411),
     ],
     ids=["not JSON", "deep", "a bad uid", "not Unicode", "large", "chunked"],

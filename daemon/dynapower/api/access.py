@@ -12,7 +12,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from dynapower.sockets import Peer
 
 OPEN_PATHS = ("/healthz", "/metrics")
-MOST_BODY_BYTES = 16384
+# A job that could make its prolog's request too big would go unmanaged, so root's may be bigger.
+MOST_BODY_BYTES, MOST_ROOT_BODY_BYTES = 16384, 262144
 # For each user but root, and for TCP as a whole.
 MOST_AT_ONCE, MOST_PENDING = 2, 256
 
@@ -53,12 +54,13 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, peer = dict(scope["headers"]), scope["state"]["peer"]
         uid = peer.uid if peer else None
+        most_bytes = MOST_ROOT_BODY_BYTES if peer and is_admin(peer) else MOST_BODY_BYTES
         if peer is None and scope["path"] not in OPEN_PATHS:
             await _refuse(send, 401, "TCP serves only /healthz and /metrics. Use the Unix socket")
         elif b"transfer-encoding" in headers:
             await _refuse(send, 411, "a body needs a Content-Length")
-        elif int(headers.get(b"content-length", 0)) > MOST_BODY_BYTES:
-            await _refuse(send, 413, f"the body is over the limit of {MOST_BODY_BYTES} bytes")
+        elif int(headers.get(b"content-length", 0)) > most_bytes:
+            await _refuse(send, 413, f"the body is over the limit of {most_bytes} bytes")
         elif peer and is_admin(peer):
             await self._app(scope, receive, send)
         elif self._pending[uid] >= MOST_PENDING:

@@ -59,7 +59,7 @@ class SlurmJob(BaseModel):
         facts = JobFacts(
             self.user,
             self.account,
-            self.partition,
+            self.partition.partition(",")[0],  # where Slurm lists several, its own is first
             typed.pop("policy", None),
             figures=typed,
             qos=self.qos,

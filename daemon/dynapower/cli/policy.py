@@ -6,9 +6,11 @@ from typing import Annotated
 import typer
 
 from dynapower.cli.console import AsJson, new_app, print_json, print_table, say
+from dynapower.cli.explain import explain
 from dynapower.defaults import CONFIG
 
 app = new_app("Work with policies.")
+app.command()(explain)
 
 
 @app.command()

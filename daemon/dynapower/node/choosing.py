@@ -58,7 +58,7 @@ def reconsider(place: Placement, config: Config, now_s: float) -> None:
     choice = choose(config, facts, job.terms.started_s)
     terms, chosen = job.terms, (choice.policy, choice.cap, choice.is_bound)
     if chosen != (terms.policy, terms.cap, terms.is_bound):
-        is_own_word = _trusted(facts) == _trusted(place.chosen_for or facts)
+        is_own_word = job.is_settled or _trusted(facts) == _trusted(place.chosen_for or facts)
         if is_own_word and not _may_change(place, now_s):
             return  # the next look will find it still to do
         log.info("job %s is under the policy %s: %s", job.id, choice.policy.name, choice.why)

@@ -213,7 +213,10 @@ class Node:
             return
         mix = Mix(max(start_s, now_s - OLDEST_RECORD_S), end_s, message.usage)
         for tenancy in hand.station.tenancies:
-            if tenancy.terms.uid == uid:
+            terms = tenancy.terms
+            # Kernel records are the job's own word, which a site can rule out with `probe: false`.
+            is_heard = not terms.is_bound or (terms.site.probe and terms.policy.wants_probe)
+            if terms.uid == uid and is_heard:
                 is_ready = tenancy.inbox.add(sender, mix, not message.lost, now_s)
                 if is_ready and tenancy.is_expectant:
                     hand.nudge()

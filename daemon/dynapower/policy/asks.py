@@ -30,7 +30,7 @@ KEYS = tuple(_PARSERS)
 _MARK = re.compile(r"(?<![\w-])dynapower ?[:=] ?", re.IGNORECASE)
 _NAME = re.compile(r"[^\s,;\"'=]*+(?! ?=)")
 # A unit may stand apart from its number, where nothing but a comma or the end follows it.
-_PAIR = re.compile(r",? ?([\w-]+) ?= ?([^\s,;\"']*(?:(?<=\d) (?:%|[a-zA-Z]{1,3}(?=,|$)))?)")
+_PAIR = re.compile(r"[,;]? ?([\w-]+) ?= ?([^\s,;\"']*(?:(?<=\d) (?:%|[a-zA-Z]{1,3}(?=,|$)))?)")
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def asked_in(comment: str) -> dict[str, str]:
     while pair := _PAIR.match(comment, at):
         key = pair[1].lower().replace("-", "_").lstrip("_").replace("power_policy", "policy")
         if key in KEYS or _is_a_slip(key) or at == mark.end():
-            typed[key] = pair[2]
+            typed[key] = pair[2].rstrip(".")
         at = pair.end()
     return typed
 
