@@ -13,6 +13,8 @@ import httpx
 import pytest
 
 from dynapower.api import server
+from dynapower.api.access import rule_of
+from dynapower.api.app import routes
 from dynapower.api.service import Service
 from dynapower.gpu.interface import FixedGpus
 from dynapower.kernels.mix import Kernel
@@ -86,6 +88,7 @@ def api(folder, monkeypatch):
         ("POST", "/v1/reset", None, (403, 403, 200)),
         ("POST", "/v1/pause", None, (403, 403, 200)),
         ("POST", "/v1/resume", None, (403, 403, 200)),
+        ("POST", "/v1/reload", None, (403, 403, 200)),
         ("GET", "/v1/history", None, (200, 200, 200)),
     ],
 )
@@ -93,6 +96,10 @@ def test_who_may_do_what(api, method, route, body, statuses):
     assert api.over_tcp(method, route).status_code == 401
     answers = (api.call(uid, method, route, json=body) for uid in (STRANGER, OWNER, ROOT))
     assert tuple(answer.status_code for answer in answers) == statuses
+
+
+def test_every_route_states_its_role():
+    assert [route.path for route in routes() if not rule_of(route.openapi_extra)] == []
 
 
 def test_the_run_group_may_start_and_end_its_own_runs(api):

@@ -1,38 +1,66 @@
-"""Who is calling, and what they may do."""
+"""Who is calling, and what a route asks of its caller. docs/security.md has the table."""
 
-import asyncio
-import grp
-import json
 import os
 import pwd
-from collections import Counter
-
-from starlette.types import ASGIApp, Receive, Scope, Send
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Literal, NamedTuple
 
 from dynapower.sockets import Peer
 
-OPEN_PATHS = ("/healthz", "/metrics")
-# A job that could make its prolog's request too big would go unmanaged, so root's may be bigger.
-MOST_BODY_BYTES, MOST_ROOT_BODY_BYTES = 16384, 262144
-# For each user but root, and for TCP as a whole.
-MOST_AT_ONCE, MOST_PENDING = 2, 256
+
+class Role(IntEnum):
+    """Each may do all that those before it may."""
+
+    NONE = 0
+    VIEWER = 1
+    OPERATOR = 2
+    ADMIN = 3
+
+    def __str__(self) -> str:
+        return self.name.lower()
 
 
-def is_admin(peer: Peer) -> bool:
+# public: TCP needs no token. any: the socket, or TCP with a token. The rest are for the socket
+# alone: any user on it, those in `run_group`, or root.
+Reach = Literal["public", "any", "socket", "run_group", "root"]
+
+
+class Rule(NamedTuple):
+    role: Role
+    reach: Reach
+
+
+@dataclass(frozen=True)
+class Caller:
+    role: Role
+    # For a log: "ada (uid 1001)", or "token ops from 10.0.0.5".
+    who: str
+    # Only the Unix socket gives these.
+    peer: Peer | None = None
+    user: str = ""
+    may_run: bool = False
+
+    @property
+    def is_root(self) -> bool:
+        return self.peer is not None and is_root(self.peer)
+
+    @property
+    def is_anonymous(self) -> bool:
+        return self.peer is None and self.role is Role.NONE
+
+    def may_steer(self, owner_uid: int) -> bool:
+        """No role lets anyone speak for a job."""
+        return self.peer is not None and (self.peer.uid == owner_uid or self.is_root)
+
+    def may_see(self, owner_uid: int) -> bool:
+        return self.role >= Role.VIEWER or self.may_steer(owner_uid)
+
+
+def is_root(peer: Peer) -> bool:
     """Root, or whoever runs the daemon, who could change its records anyway."""
     return peer.uid in (0, os.geteuid())
-
-
-def may_see(peer: Peer, owner_uid: int) -> bool:
-    return peer.uid == owner_uid or is_admin(peer)
-
-
-def is_in_group(peer: Peer, name: str | None) -> bool:
-    try:
-        gid = grp.getgrnam(name or "").gr_gid
-        return gid == peer.gid or gid in os.getgrouplist(pwd.getpwuid(peer.uid).pw_name, peer.gid)
-    except (KeyError, ValueError):
-        return False
 
 
 def user_name(uid: int) -> str:
@@ -42,40 +70,28 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
-class Gate:
-    """Turns requests away before their bodies are read. Only the Unix socket gives a peer."""
+def needs(
+    role: Role,
+    summary: str,
+    *,
+    reach: Reach = "any",
+    gives: object = None,
+    errors: Mapping[int, str] | None = None,
+) -> dict[str, Any]:
+    """The keywords for a route's decorator. A route without them is closed to everyone.
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-        # By user. All requests share one pool of threads, which root's hooks need.
-        self._turns: dict[int | None, asyncio.Semaphore] = {}
-        self._pending: Counter[int | None] = Counter()
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, peer = dict(scope["headers"]), scope["state"]["peer"]
-        uid = peer.uid if peer else None
-        most_bytes = MOST_ROOT_BODY_BYTES if peer and is_admin(peer) else MOST_BODY_BYTES
-        if peer is None and scope["path"] not in OPEN_PATHS:
-            await _refuse(send, 401, "TCP serves only /healthz and /metrics. Use the Unix socket")
-        elif b"transfer-encoding" in headers:
-            await _refuse(send, 411, "a body needs a Content-Length")
-        elif int(headers.get(b"content-length", 0)) > most_bytes:
-            await _refuse(send, 413, f"the body is over the limit of {most_bytes} bytes")
-        elif peer and is_admin(peer):
-            await self._app(scope, receive, send)
-        elif self._pending[uid] >= MOST_PENDING:
-            await _refuse(send, 429, f"you have {MOST_PENDING} requests waiting already")
-        else:
-            self._pending[uid] += 1
-            try:
-                async with self._turns.setdefault(uid, asyncio.Semaphore(MOST_AT_ONCE)):
-                    await self._app(scope, receive, send)
-            finally:
-                self._pending[uid] -= 1
+    `gives` is the answer's type, and `errors` are those that the route itself raises.
+    """
+    responses: dict[int, Any] = {code: {"description": why} for code, why in (errors or {}).items()}
+    return {
+        "summary": summary,
+        "responses": responses | ({200: {"model": gives}} if gives else {}),
+        "openapi_extra": {"x-role": str(role), "x-reach": reach},
+    }
 
 
-async def _refuse(send: Send, status: int, why: str) -> None:
-    body = json.dumps({"detail": why}).encode()
-    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": body})
+def rule_of(stated: Mapping[str, Any] | None) -> Rule | None:
+    """Reads back what `needs` put into a route's `openapi_extra`."""
+    if not stated or "x-role" not in stated:
+        return None
+    return Rule(Role[stated["x-role"].upper()], stated["x-reach"])

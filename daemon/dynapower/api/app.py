@@ -1,45 +1,67 @@
 """Puts the routes together."""
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
 from prometheus_client import CollectorRegistry, generate_latest
 from starlette.types import ASGIApp
 
 from dynapower import __version__
-from dynapower.api import asking, lifecycle, reading
-from dynapower.api.access import Gate
+from dynapower.api import asking, lifecycle, reading, steering
+from dynapower.api.access import Role, needs
+from dynapower.api.gate import Gate
 from dynapower.api.health import Health
 from dynapower.api.metrics import NodeCollector
+from dynapower.api.reading import ThisNode
+from dynapower.api.reloading import Reloader
 from dynapower.api.views import Json
-from dynapower.node.node import Node
 from dynapower.text import printable
 
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 
+router = APIRouter()
+# The gate lets a request through only to a route of one of these.
+ROUTERS = (router, reading.router, lifecycle.router, asking.router, steering.router)
 
-def build_app(node: Node, health: Health) -> ASGIApp:
-    app = FastAPI(title="DynaPower", version=__version__, docs_url=None, redoc_url=None)
+
+@router.get("/healthz", **needs(Role.NONE, "Say whether all is well", reach="public"))
+def healthz(request: Request, node: ThisNode) -> Json:
+    health: Health = request.app.state.health
+    return {
+        "status": health.status,
+        "gpus": len(node.gpus()),
+        "failing": len(health.gpu_problems()),
+        "problems": health.problems(),
+        "is_config_good": health.is_config_good,
+    }
+
+
+@router.get(
+    "/metrics", response_class=Response, **needs(Role.NONE, "Give the metrics", reach="public")
+)
+async def metrics(request: Request) -> Response:
+    text = generate_latest(request.app.state.registry)
+    return Response(text, headers={"content-type": _EXPOSITION})
+
+
+@router.get("/openapi.json", **needs(Role.NONE, "Describe this API"))
+def openapi(request: Request) -> Response:
+    return JSONResponse(request.app.openapi())
+
+
+def routes() -> list[APIRoute]:
+    return [route for each in ROUTERS for route in each.routes if isinstance(route, APIRoute)]
+
+
+def build_app(health: Health, reloader: Reloader) -> ASGIApp:
+    app, node = FastAPI(title="DynaPower", version=__version__, openapi_url=None), health.node
     app.state.node, app.state.switch = node, health.switch
-    app.include_router(reading.router)
-    app.include_router(lifecycle.router)
-    app.include_router(asking.router)
-    registry = CollectorRegistry()
-    registry.register(NodeCollector(node, health))
-
-    @app.get("/healthz")
-    def healthz() -> Json:
-        return {
-            "status": health.status,
-            "gpus": len(node.gpus()),
-            "failing": len(health.gpu_problems()),
-            "problems": health.problems(),
-            "is_config_good": health.is_config_good,
-        }
-
-    @app.get("/metrics", response_class=Response)
-    async def metrics() -> Response:
-        return Response(generate_latest(registry), headers={"content-type": _EXPOSITION})
+    app.state.health, app.state.reloader = health, reloader
+    app.state.registry = CollectorRegistry()
+    app.state.registry.register(NodeCollector(node, health))
+    for each in ROUTERS:
+        app.include_router(each)
 
     @app.exception_handler(RequestValidationError)
     async def explain(request: Request, error: RequestValidationError) -> Response:
@@ -49,4 +71,4 @@ def build_app(node: Node, health: Health) -> ASGIApp:
         problems = (f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()[:5])
         return JSONResponse({"detail": printable("; ".join(problems), 500)}, 422)
 
-    return Gate(app)
+    return Gate(app, routes(), lambda: node.config.daemon)

@@ -7,7 +7,8 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException
 from pydantic import AfterValidator, BaseModel, Field
 
-from dynapower.api.reading import Caller, ThisNode, visible_job
+from dynapower.api.access import Role, needs
+from dynapower.api.reading import NO_SUCH_JOB, ThisCaller, ThisNode, own_job, visible_job
 from dynapower.api.views import Json, choice_view, job_view
 from dynapower.errors import DynaPowerError
 from dynapower.node.choosing import TooOften, facts_now
@@ -28,32 +29,44 @@ class NamedPhase(BaseModel):
     name: Word | None = None
 
 
-@router.patch("/jobs/{job_id}/asks")
-def ask(job_id: str, typed: Typed, node: ThisNode, caller: Caller) -> Json:
-    visible_job(node, caller, job_id)
+@router.patch(
+    "/jobs/{job_id}/asks",
+    **needs(Role.NONE, "Ask for other terms for your job", reach="socket", errors=NO_SUCH_JOB),
+)
+def ask(job_id: str, typed: Typed, node: ThisNode, caller: ThisCaller) -> Json:
+    own_job(node, caller, job_id)
     with _or_refuse():
         notices = node.take_asks(job_id, typed)
     return {"job": job_view(visible_job(node, caller, job_id)), "notices": notices}
 
 
-@router.delete("/jobs/{job_id}/asks")
-def withdraw(job_id: str, node: ThisNode, caller: Caller) -> Json:
-    visible_job(node, caller, job_id)
+@router.delete(
+    "/jobs/{job_id}/asks",
+    **needs(Role.NONE, "Withdraw what your job asked for", reach="socket", errors=NO_SUCH_JOB),
+)
+def withdraw(job_id: str, node: ThisNode, caller: ThisCaller) -> Json:
+    own_job(node, caller, job_id)
     with _or_refuse():
         node.take_asks(job_id, None)
     return {"job": job_view(visible_job(node, caller, job_id)), "notices": []}
 
 
-@router.put("/jobs/{job_id}/phase")
-def name_phase(job_id: str, phase: NamedPhase, node: ThisNode, caller: Caller) -> Json:
-    previous = visible_job(node, caller, job_id).job.terms.named_phase
+@router.put(
+    "/jobs/{job_id}/phase",
+    **needs(Role.NONE, "Name the phase that your job is in", reach="socket", errors=NO_SUCH_JOB),
+)
+def name_phase(job_id: str, phase: NamedPhase, node: ThisNode, caller: ThisCaller) -> Json:
+    previous = own_job(node, caller, job_id).job.terms.named_phase
     with _or_refuse():
         node.name_phase(job_id, phase.name)
     return {"name": phase.name, "previous": previous}
 
 
-@router.get("/jobs/{job_id}/explanation")
-def explain(job_id: str, node: ThisNode, caller: Caller) -> Json:
+@router.get(
+    "/jobs/{job_id}/explanation",
+    **needs(Role.NONE, "Say why a job has its policy", errors=NO_SUCH_JOB),
+)
+def explain(job_id: str, node: ThisNode, caller: ThisCaller) -> Json:
     job = visible_job(node, caller, job_id).job
     choice, terms = choose(node.config, facts_now(job), job.terms.started_s), job.terms
     if (choice.policy, choice.cap, choice.is_bound) != (terms.policy, terms.cap, terms.is_bound):

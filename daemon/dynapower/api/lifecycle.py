@@ -5,19 +5,17 @@ import pathlib
 from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Path, Request
+from fastapi import APIRouter, HTTPException, Path
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from dynapower import notes
-from dynapower.api.access import is_admin, user_name
+from dynapower.api.access import Role, needs, user_name
 from dynapower.api.asking import Typed, Word
 from dynapower.api.environment import probe_environment
-from dynapower.api.reading import Caller, ThisNode, may_run, visible_job
-from dynapower.api.views import Json, gpu_view, job_view
+from dynapower.api.reading import NO_SUCH_JOB, ThisCaller, ThisNode, own_job
+from dynapower.api.views import Json, job_view
 from dynapower.defaults import PROBE
-from dynapower.errors import DynaPowerError
 from dynapower.node import tasks
-from dynapower.node.fleet import STRANDED
 from dynapower.node.job import Account
 from dynapower.node.node import Node, NotRunning
 from dynapower.node.runs import Conflict
@@ -25,7 +23,6 @@ from dynapower.node.slurm import Allocation
 from dynapower.policy.asks import asked_in, read_asks
 from dynapower.policy.facts import JobFacts
 from dynapower.policy.units import UnitError
-from dynapower.sockets import Peer
 from dynapower.text import printable
 
 log = logging.getLogger(__name__)
@@ -100,21 +97,29 @@ def read_notes(node: Node, folder: pathlib.Path) -> None:
             log.error("job %s is not managed: its prolog's note is not valid", job_id)
 
 
-@router.put("/jobs/{job_id}")
-def start_job(job_id: SlurmJobId, job: SlurmJob, node: ThisNode, caller: Caller) -> Json:
-    _require_admin(caller, "start a Slurm job")
+@router.put("/jobs/{job_id}", **needs(Role.ADMIN, "Start a Slurm job", reach="root"))
+def start_job(job_id: SlurmJobId, job: SlurmJob, node: ThisNode) -> Json:
     account = job.start(node, job_id)
     return job_view(account) if account else {}
 
 
-@router.post("/runs")
-def start_run(run: Run, node: ThisNode, caller: Caller) -> Json:
-    if not may_run(node, caller):
-        raise HTTPException(403, "`dynapower run` needs root, or the group in daemon.run_group")
-    facts = JobFacts(user_name(caller.uid), requested=run.policy, figures=run.figures, qos="")
+@router.post(
+    "/runs",
+    **needs(
+        Role.NONE,
+        "Start a job that lasts while the calling process does",
+        reach="run_group",
+        errors={409: "The GPUs are not free", 503: "The daemon is paused or disabled"},
+    ),
+)
+def start_run(run: Run, node: ThisNode, caller: ThisCaller) -> Json:
+    assert caller.peer
+    pid, uid, _ = caller.peer
+    user = caller.user or user_name(uid)
+    facts = JobFacts(user, requested=run.policy, figures=run.figures, qos="")
     try:
         read_asks(run.figures)
-        return job_view(node.start_run(caller.pid, caller.uid, facts, run.gpus))
+        return job_view(node.start_run(pid, uid, facts, run.gpus))
     except UnitError as error:
         raise HTTPException(422, str(error)) from error
     except Conflict as error:
@@ -123,50 +128,31 @@ def start_run(run: Run, node: ThisNode, caller: Caller) -> Json:
         raise HTTPException(503, str(error)) from error
 
 
-@router.post("/jobs/{job_id}/tasks")
-def start_task(job_id: str, task: Task, node: ThisNode, caller: Caller) -> Json:
-    job = visible_job(node, caller, job_id).job
+@router.post(
+    "/jobs/{job_id}/tasks",
+    **needs(
+        Role.NONE,
+        "Start a task, and give the variables that inject the probe",
+        reach="socket",
+        errors=NO_SUCH_JOB,
+    ),
+)
+def start_task(job_id: str, task: Task, node: ThisNode, caller: ThisCaller) -> Json:
+    job = own_job(node, caller, job_id).job
     may_trace = task.may_trace and PROBE.is_file()
     is_traced = node.start_task(job_id, replace(tasks.Task(**dict(task)), may_trace=may_trace))
     environment = probe_environment(node.config.daemon, job.id) if is_traced else {}
     return {"environment": environment, "notices": list(job.notices)}
 
 
-@router.delete("/jobs/{job_id}")
-def end_job(job_id: str, node: ThisNode, caller: Caller) -> Json:
+@router.delete(
+    "/jobs/{job_id}", **needs(Role.NONE, "End a Slurm job as root, or your own run", reach="socket")
+)
+def end_job(job_id: str, node: ThisNode, caller: ThisCaller) -> Json:
     """Ending a job that is not here is no error: an epilog can run where no prolog did."""
     account = node.account(job_id)
-    if not (account and account.job.process and account.job.terms.uid == caller.uid):
-        _require_admin(caller, "end a Slurm job or another user's run")
+    is_own_run = account and account.job.process and caller.may_steer(account.job.terms.uid)
+    if not (is_own_run or caller.is_root):
+        raise HTTPException(403, "only root may end a Slurm job or another user's run")
     ended = node.end(job_id)
     return job_view(ended) if ended else {}
-
-
-@router.post("/reset")
-def reset(node: ThisNode, caller: Caller) -> list[Json]:
-    _require_admin(caller, "reset the GPUs")
-    fleet = node.fleet
-    stranded = [{"uuid": uuid, "problem": STRANDED} for uuid in (fleet.stranded if fleet else ())]
-    return [*(gpu_view(status, [], has_strangers=False) for status in node.reset()), *stranded]
-
-
-@router.post("/pause")
-def pause(request: Request, node: ThisNode, caller: Caller) -> Json:
-    _require_admin(caller, "pause the daemon")
-    left_changed = request.app.state.switch.pause()
-    return {"state": node.state, "left_changed": left_changed}
-
-
-@router.post("/resume")
-def resume(request: Request, node: ThisNode, caller: Caller) -> Json:
-    _require_admin(caller, "resume the daemon")
-    try:
-        request.app.state.switch.resume()
-    except DynaPowerError as error:
-        raise HTTPException(409, str(error)) from error
-    return {"state": node.state, "gpus": len(node.gpus()), "jobs": len(node.placements())}
-
-
-def _require_admin(caller: Peer, act: str) -> None:
-    if not is_admin(caller):
-        raise HTTPException(403, f"only root may {act}")

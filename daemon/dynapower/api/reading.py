@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
 
 from dynapower import __version__
-from dynapower.api.access import is_admin, is_in_group, may_see
+from dynapower.api.access import Caller, Role, needs
 from dynapower.api.views import Json, gpu_view, job_view, policy_view
 from dynapower.defaults import PROBE
 from dynapower.kernels import wire
@@ -14,16 +14,16 @@ from dynapower.node.job import Account
 from dynapower.node.node import Node
 from dynapower.policy.asks import KEYS
 from dynapower.records.database import RecordsError
-from dynapower.sockets import Peer
 
 router = APIRouter(prefix="/v1")
 
 MOST_OWN_HISTORY = 100
+NO_SUCH_JOB = {404: "There is no such job, or it is not yours to see"}
 
 
-async def _peer(request: Request) -> Peer:
-    peer: Peer = request.state.peer
-    return peer
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
 
 
 async def _node(request: Request) -> Node:
@@ -31,54 +31,60 @@ async def _node(request: Request) -> Node:
     return node
 
 
-Caller = Annotated[Peer, Depends(_peer)]
+ThisCaller = Annotated[Caller, Depends(_caller)]
 ThisNode = Annotated[Node, Depends(_node)]
 
 
-def visible_job(node: Node, caller: Peer, job_id: str) -> Account:
-    """Another user's job is as good as missing."""
+def visible_job(node: Node, caller: Caller, job_id: str) -> Account:
+    """A job that the caller may not see is as good as missing."""
     account = node.account(job_id)
-    if account is None or not may_see(caller, account.job.terms.uid):
+    if account is None or not caller.may_see(account.job.terms.uid):
         raise HTTPException(404, "you have no such job on this node")
     return account
 
 
-def may_run(node: Node, caller: Peer) -> bool:
-    return is_admin(caller) or is_in_group(caller, node.config.daemon.run_group)
+def own_job(node: Node, caller: Caller, job_id: str) -> Account:
+    account = visible_job(node, caller, job_id)
+    if not caller.may_steer(account.job.terms.uid):
+        raise HTTPException(403, "only its owner and root may speak for a job")
+    return account
 
 
-@router.get("/gpus")
-def gpus(node: ThisNode, caller: Caller) -> list[Json]:
+@router.get("/gpus", **needs(Role.NONE, "List the GPUs, with each limit and its reason"))
+def gpus(node: ThisNode, caller: ThisCaller) -> list[Json]:
     accounts, views = node.accounts(), []
     for status in node.gpus():
         tenants = [account for account in accounts if status.info.uuid in account.stays]
-        own = [account for account in tenants if may_see(caller, account.job.terms.uid)]
+        own = [account for account in tenants if caller.may_see(account.job.terms.uid)]
         # A job that has just ended is in no account, while its last decision still shows.
         is_own = len(own) == len(tenants) and (own or status.decision.cause == "idle")
-        views.append(gpu_view(status, own, has_strangers=not (is_own or is_admin(caller))))
+        views.append(gpu_view(status, own, has_strangers=not is_own and caller.role < Role.VIEWER))
     return views
 
 
-@router.get("/jobs")
-def jobs(node: ThisNode, caller: Caller) -> list[Json]:
-    return [job_view(each) for each in node.accounts() if may_see(caller, each.job.terms.uid)]
+@router.get("/jobs", **needs(Role.NONE, "List the running jobs that you may see"))
+def jobs(node: ThisNode, caller: ThisCaller) -> list[Json]:
+    return [job_view(each) for each in node.accounts() if caller.may_see(each.job.terms.uid)]
 
 
-@router.get("/jobs/{job_id}")
-def job(job_id: str, node: ThisNode, caller: Caller) -> Json:
+@router.get("/jobs/{job_id}", **needs(Role.NONE, "Show a running job", errors=NO_SUCH_JOB))
+def job(job_id: str, node: ThisNode, caller: ThisCaller) -> Json:
     return job_view(visible_job(node, caller, job_id))
 
 
-@router.get("/history")
+@router.get(
+    "/history",
+    **needs(Role.NONE, "List ended jobs, newest first", errors={503: "The records cannot be read"}),
+)
 def history(
     node: ThisNode,
-    caller: Caller,
+    caller: ThisCaller,
     job_id: Annotated[str | None, Query(pattern=r"^(run-)?[0-9]{1,20}$")] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 20,
 ) -> list[Json]:
-    uid = None if is_admin(caller) else caller.uid
+    uid = caller.peer.uid if caller.peer and caller.role < Role.VIEWER else None
     if uid is not None and limit > MOST_OWN_HISTORY:
-        raise HTTPException(422, f"limit: only root may ask for more than {MOST_OWN_HISTORY}")
+        raise HTTPException(422, f"limit: only a viewer may ask for more than {MOST_OWN_HISTORY}")
     try:
         ended = node.logbook.ended(uid, job_id, limit)
     except RecordsError as error:
@@ -86,13 +92,13 @@ def history(
     return [job_view(account) for account in ended]
 
 
-@router.get("/policies")
+@router.get("/policies", **needs(Role.NONE, "List the policies in force"))
 def policies(node: ThisNode) -> list[Json]:
     return [policy_view(policy) for policy in node.config.policies.values()]
 
 
-@router.get("/capabilities")
-def capabilities(node: ThisNode, caller: Caller) -> Json:
+@router.get("/capabilities", **needs(Role.NONE, "Say what this node supports, and who you are"))
+def capabilities(node: ThisNode, caller: ThisCaller) -> Json:
     site, statuses = node.config.site, node.gpus()
     return {
         "version": __version__,
@@ -101,8 +107,10 @@ def capabilities(node: ThisNode, caller: Caller) -> Json:
         "wire_version": wire.VERSION,
         "default_policy": node.config.default_policy.name,
         "probe": site.probe and PROBE.is_file(),
-        "is_admin": is_admin(caller),
-        "may_run": may_run(node, caller),
+        "role": str(caller.role),
+        "who": caller.who,
+        "is_admin": caller.role is Role.ADMIN,
+        "may_run": caller.may_run,
         "gpus": [
             {
                 "uuid": each.info.uuid,

@@ -14,7 +14,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from dynapower.api.access import is_admin
+from dynapower.api.access import is_root
 from dynapower.errors import DynaPowerError
 from dynapower.policy.schema import Address
 from dynapower.sockets import peer_of
@@ -37,9 +37,9 @@ class _PeerProtocol(H11Protocol):
         connection = transport.get_extra_info("socket")
         peer = peer_of(connection) if connection.family == socket.AF_UNIX else None
         self.app_state = {"peer": peer}
-        self._uid, self._is_admin = peer.uid if peer else None, bool(peer and is_admin(peer))
+        self._uid, self._is_root = peer.uid if peer else None, bool(peer and is_root(peer))
         self.open_connections[self._uid] += 1
-        if self.open_connections[self._uid] > MOST_CONNECTIONS and not self._is_admin:
+        if self.open_connections[self._uid] > MOST_CONNECTIONS and not self._is_root:
             transport.abort()
         self._renew_deadline()
 
@@ -56,7 +56,7 @@ class _PeerProtocol(H11Protocol):
     def _renew_deadline(self) -> None:
         if self._deadline:
             self._deadline.cancel()
-        if not self._is_admin:  # a resume may wait half a minute for NVML
+        if not self._is_root:  # a resume may wait half a minute for NVML
             self._deadline = self.loop.call_later(REQUEST_WITHIN_S, self.transport.abort)
 
 

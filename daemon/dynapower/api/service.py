@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +14,7 @@ from dynapower.api.app import build_app
 from dynapower.api.beat import Beat
 from dynapower.api.health import Health
 from dynapower.api.lifecycle import read_notes
+from dynapower.api.reloading import Reloader, log_doubts
 from dynapower.api.server import listen_tcp, serving
 from dynapower.api.switch import Switch
 from dynapower.errors import DynaPowerError
@@ -23,7 +23,7 @@ from dynapower.kernels.listener import Listener
 from dynapower.node.clock import Clock
 from dynapower.node.keeper import Keeper
 from dynapower.node.node import Node
-from dynapower.policy.config import Config, load_config
+from dynapower.policy.config import Config
 from dynapower.records.folder import Records
 from dynapower.sockets import listen_unix
 
@@ -43,13 +43,14 @@ class Service:
         open_driver: Callable[[], Driver],
         clock: Clock,
         disabled: Path | None = None,
+        find_config: Callable[[], Path | None] = lambda: None,
     ) -> None:
         daemon = config.daemon
         self._sweep_at_s = 0.0
         self._chores_done: Future[None] | None = None
         # Once it has stopped: the GPUs that could not be put back, each with the reason.
         self.left_changed: dict[str, str] = {}
-        _log_doubts(config)
+        log_doubts(config)
         with ExitStack() as stack:
             records = stack.enter_context(Records(daemon.state_dir))
             # Hooks wait in the socket's queue while the GPUs are found.
@@ -75,7 +76,9 @@ class Service:
             stack.callback(daemon.probe_socket.unlink, missing_ok=True)
             stack.callback(self._listener.close)
             self._beat = Beat(node, self._listener)
-            self._api = stack.enter_context(serving(build_app(node, self._health), sockets))
+            self._reloader = Reloader(self._health, find_config)
+            app = build_app(self._health, self._reloader)
+            self._api = stack.enter_context(serving(app, sockets))
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -102,31 +105,11 @@ class Service:
             if not self._api.is_alive:
                 raise DynaPowerError("the API has stopped, so no job could be ended. Stopping")
 
-    def reload(self, path: Path | None) -> None:
-        """Jobs that are running keep their terms. A bad file changes nothing."""
-        try:
-            config = load_config(path)
-        except Exception as error:
-            self._health.is_config_good = False
-            log.error("the last good configuration stays in use:\n%s", error)
-            return
-        reloaded = {
-            key: getattr(config.daemon, key) for key in ("run_group", "retention", "cupti_dir")
-        }
-        daemon = self.node.config.daemon.model_copy(update=reloaded)
-        if daemon != config.daemon:
-            log.warning("the changes under `daemon:` need a restart")
-        _log_doubts(config)
-        self.node.config = replace(config, daemon=daemon)
-        self._health.is_config_good = True
-        log.info("reloaded: %d policies", len(config.policies))
+    def reload(self) -> None:
+        with suppress(DynaPowerError):  # it is logged, and /healthz shows it
+            self._reloader.reload()
 
     def _do_chores(self) -> None:
         self._health.switch.follow_file()
         read_notes(self.node, self._notes)
         self._keeper.go_round()
-
-
-def _log_doubts(config: Config) -> None:
-    for doubt in config.doubts():
-        log.warning("%s", doubt)

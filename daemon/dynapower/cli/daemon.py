@@ -32,7 +32,7 @@ def daemon(config: ConfigOption = None) -> None:
     loaded = load_config(path)
     _allow_more_descriptors()
     disabled = (path or Path(CONFIG)).absolute().with_name(DISABLED)
-    with Service(loaded, Nvml, Clock(), disabled) as service:
+    with Service(loaded, Nvml, Clock(), disabled, lambda: config_path(config)) as service:
         where = (a if isinstance(a, str) else f"{a[0]}:{a[1]}" for a in service.addresses)
         count = len(service.node.gpus())
         log.info("DynaPower %s serves %d GPU(s) on %s", __version__, count, ", ".join(where))
@@ -41,7 +41,7 @@ def daemon(config: ConfigOption = None) -> None:
         while set(signals) <= {signal.SIGHUP}:
             if signal.SIGHUP in signals:
                 signals.remove(signal.SIGHUP)
-                service.reload(config_path(config))
+                service.reload()
             service.poll(0.5)
             if watchdog.is_due():
                 if stuck := service.stuck:

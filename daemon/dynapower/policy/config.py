@@ -62,11 +62,12 @@ class Config:
 
     def doubts(self) -> Iterator[str]:
         """What is allowed, but is likely a slip."""
-        if group := self.daemon.run_group:
+        for group in dict.fromkeys(self.daemon.groups):
             try:
                 grp.getgrnam(group)
             except (KeyError, ValueError):
-                yield f"run_group: this machine has no group {printable(group, 70)!r}"
+                key = "run_group" if group == self.daemon.run_group else "daemon"
+                yield f"{key}: this machine has no group {printable(group, 70)!r}"
         for policy in self.policies.values():
             yield from phase_doubts(policy, self.site, self.applications)
 

@@ -119,6 +119,29 @@ class Daemon(Section):
     run_group: str | None = None
     retention: Annotated[Seconds, AfterValidator(_long_enough)] = 90 * 86400.0
     cupti_dir: FullPath | None = None
+    viewer_groups: Patterns = ()
+    operator_groups: Patterns = ()
+    admin_groups: Patterns = ()
+    tokens_file: FullPath | None = None
+    tls_cert: FullPath | None = None
+    tls_key: FullPath | None = None
+    tls_client_ca: FullPath | None = None
+    metrics_listen: Annotated[Address | None, PlainValidator(_address)] = None
+    metrics_need_token: bool = False
+
+    @model_validator(mode="after")
+    def _has_all_of_tls(self) -> Self:
+        if (self.tls_cert or self.tls_key or self.tls_client_ca) and not (
+            self.tls_cert and self.tls_key
+        ):
+            raise ValueError("TLS needs both tls_cert and tls_key")
+        return self
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """Every group that is given a right."""
+        runners = (self.run_group,) if self.run_group else ()
+        return (*runners, *self.viewer_groups, *self.operator_groups, *self.admin_groups)
 
     @property
     def probe_socket(self) -> Path:
