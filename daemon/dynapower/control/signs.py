@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from dynapower.control.decision import Observation
-from dynapower.control.intake import KernelPatterns
+from dynapower.control.intake import SILENT_AFTER_S, KernelPatterns
 from dynapower.kernels.mix import Mix, busy_seconds
 
 # A stage that sets no time of its own lasts until its kernels have been missing for this long...
@@ -17,7 +17,9 @@ BUSY = 0.1
 # Records come late, so work counts as untraced only after this long without any.
 UNTRACED_AFTER_S = 2.0
 # A shorter dip in utilisation does not end a busy stretch.
-DIP_S = 1.0
+DIP_S = 1.5
+# Kernels that keep the GPU busy for this long are no start-up, but work that no pattern knows.
+LONGEST_BUSY_START_S = 60.0
 
 
 class Signs(Protocol):
@@ -43,15 +45,14 @@ class Follower:
         self._stages, self._outside = stages, len(stages)
         self._patterns = {i: KernelPatterns(s.kernels) for i, s in enumerate(stages) if s.kernels}
         self._cues = {i: KernelPatterns(s.starts_on) for i, s in enumerate(stages) if s.starts_on}
-        self._when_busy = next((i for i, stage in enumerate(stages) if stage.while_busy), None)
+        self._by_busy = [i for i, stage in enumerate(stages) if stage.while_busy]
         self._lasting = {i for i, stage in enumerate(stages) if stage.kernels or stage.while_busy}
         self._recorded_s = self._busy_s = -math.inf
         self._index, self._heard_s, self._busy_since_s = self._unless_lasting(0), now_s, now_s
-        # Since this stage's kernels last ran: when others began, and whose `starts_on` has run.
-        self._others_since_s = math.inf
+        # The stage whose `starts_on` has run since this one's kernels last did.
         self._cued: int | None = None
         # It may be starting in the middle of the work, with no sign of that yet.
-        self._may_be_late = self._when_busy is not None
+        self._may_be_late = bool(self._by_busy)
 
     @property
     def awaits_kernels(self) -> bool:
@@ -66,51 +67,49 @@ class Follower:
             self._index = self._outside
 
     def follow(self, seen: Observation) -> int:
-        now_s = seen.now_s
-        has_records, is_busy = any(mix.usage for mix in seen.mixes), _is_busy(seen)
+        now_s, is_busy = seen.now_s, _is_busy(seen)
+        if has_records := any(mix.usage for mix in seen.mixes):
+            self._recorded_s = now_s
+        if is_busy:
+            if now_s - self._busy_s > DIP_S:
+                self._busy_since_s = now_s
+            self._busy_s = now_s
         running = _running(self._patterns, seen.mixes)
-        if self._is_untraced_work(now_s, has_records, is_busy) and self._when_busy is not None:
-            # Utilisation cannot tell two such stages apart, so the one that is running stays.
-            stays = self._index in self._lasting and self._stages[self._index].while_busy
-            running = {self._index if stays else self._when_busy: 1.0}
+        if is_busy and (untraced := self._untraced_stage(now_s)) is not None:
+            running = {untraced: 1.0}
         if self._index in running:
             self._enter(self._index, now_s)
         else:
             self._cued = next(iter(_running(self._cues, seen.mixes)), self._cued)
-            self._move_on(now_s, running, has_records)
+            self._move_on(now_s, max(running, key=running.__getitem__, default=self._cued))
         self._may_be_late &= is_busy and not has_records and not running
         return self._outside if self._may_be_late else self._index
 
-    def _is_untraced_work(self, now_s: float, has_records: bool, is_busy: bool) -> bool:
-        if has_records:
-            self._recorded_s = now_s
-        if not is_busy:
-            return False
-        if now_s - self._busy_s > DIP_S:
-            self._busy_since_s = now_s
-        self._busy_s = now_s
-        is_under_way = self._index in self._lasting and self._stages[self._index].while_busy
-        since_s = self._recorded_s if is_under_way else max(self._recorded_s, self._busy_since_s)
-        return now_s - since_s >= UNTRACED_AFTER_S
+    def _untraced_stage(self, now_s: float) -> int | None:
+        """The one that a busy GPU stands for, if there are no records to say better."""
+        silent_s = now_s - self._recorded_s
+        if self._index in self._by_busy:
+            return self._index if silent_s >= UNTRACED_AFTER_S else None
+        # In a traced job, a silence may be one long kernel.
+        is_untraced = silent_s >= SILENT_AFTER_S and now_s - self._busy_since_s >= UNTRACED_AFTER_S
+        return self._by_busy[0] if self._by_busy and is_untraced else None
 
-    def _move_on(self, now_s: float, running: Mapping[int, float], has_records: bool) -> None:
-        following = max(running, key=running.__getitem__, default=self._cued)
-        if self._index not in self._lasting:
-            if following is not None:
-                self._enter(following, now_s)
-            return
-        stage, missing_s = self._stages[self._index], now_s - self._heard_s
-        if has_records:
-            self._others_since_s = min(self._others_since_s, now_s)
-        patience_s = stage.ends_after_s or (LEAVE_AFTER_S if following is None else YIELD_AFTER_S)
-        # Its own kernels are what keeps the GPU busy, so a run of others is no pause.
-        is_displaced = has_records and now_s - self._others_since_s >= YIELD_AFTER_S
-        if missing_s > patience_s or (stage.while_busy and is_displaced):
-            successor = self._unless_lasting(self._index + 1)
-            self._enter(successor if following is None else following, now_s)
+    def _move_on(self, now_s: float, rival: int | None) -> None:
+        if self._index in self._lasting:
+            usual_s = LEAVE_AFTER_S if rival is None else YIELD_AFTER_S
+            if now_s - self._heard_s > (self._stages[self._index].ends_after_s or usual_s):
+                self._enter(
+                    self._unless_lasting(self._index + 1) if rival is None else rival, now_s
+                )
+        elif rival is not None:
+            self._enter(rival, now_s)
+        elif self._index == 0 and self._by_busy:
+            busy_for_s = self._busy_s - max(self._busy_since_s, self._heard_s)
+            if busy_for_s > LONGEST_BUSY_START_S:
+                self._enter(self._outside, now_s)
 
     def _enter(self, index: int, now_s: float) -> None:
-        self._index, self._heard_s, self._others_since_s, self._cued = index, now_s, math.inf, None
+        self._index, self._heard_s, self._cued = index, now_s, None
 
     def _unless_lasting(self, index: int) -> int:
         return self._outside if index in self._lasting else index

@@ -211,6 +211,7 @@ class PhaseSigns(Section):
     kernels: Patterns = ()
     ends_after: Duration | None = None
     while_busy: bool = False
+    starts_on: Patterns = ()
 
 
 class Application(Section):
@@ -218,6 +219,13 @@ class Application(Section):
     description: str = ""
     programs: Patterns = ()
     phases: Annotated[tuple[PhaseSigns, ...], Field(max_length=32)] = ()
+
+    @model_validator(mode="after")
+    def _has_distinct_phases(self) -> Self:
+        names = [phase.name.lower() for phase in self.phases]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{self.name} has two phases named {twice[0]}")
+        return self
 
 
 class Rule(Section):
