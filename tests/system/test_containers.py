@@ -154,14 +154,14 @@ print([bool(os.statvfs(path).f_flag & os.ST_RDONLY) for path in ({PREFIX!r}, "/r
 try:
     Client().call("POST", "/v1/pause")
 except Refused as error:
-    print(error)
+    print(error.status)
 """
     shut_in = "--quiet exec --nv --contain --pid --fakeroot --ignore-fakeroot-command"
     job = node.submit(BALANCED, f"apptainer {shut_in} {python_in(apptainer.image)} <<'E'{program}E")
     assert cluster.output_of(job)[:3] == [
         f"0 {USER.pw_uid}",
         "[True, True]",
-        "the daemon refused: only root may pause the daemon",
+        "403",
     ]
 
 
