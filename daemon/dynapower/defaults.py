@@ -5,6 +5,8 @@ from pathlib import Path
 CONFIG = "/etc/dynapower/config.yaml"
 # While a file of this name stands beside the configuration, DynaPower does nothing.
 DISABLED = "disabled"
+# Beside the configuration too.
+TOKENS = "tokens.json"
 SOCKET = "/run/dynapower/api.sock"
 STATE_DIR = "/var/lib/dynapower"
 PROBE = Path(__file__).absolute().with_name("libdynapower_probe.so")

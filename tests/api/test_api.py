@@ -12,7 +12,7 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from dynapower.api import server
+from dynapower.api import server, tcp
 from dynapower.api.access import rule_of
 from dynapower.api.app import routes
 from dynapower.api.service import Service
@@ -179,7 +179,7 @@ def test_bad_bodies_are_refused(api, content, status):
 
 
 def test_tcp_cannot_hold_every_connection(api, monkeypatch):
-    monkeypatch.setattr(server, "MOST_CONNECTIONS", 1)
+    monkeypatch.setattr(tcp, "MOST_FROM_ONE_ADDRESS", 1)
     with socket.create_connection(api.address):
         with pytest.raises(httpx.TransportError):
             api.over_tcp("GET", "/healthz")

@@ -1,44 +1,51 @@
 """Puts the routes together."""
 
+from functools import lru_cache
+
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.routing import APIRoute
 from prometheus_client import CollectorRegistry, generate_latest
 from starlette.types import ASGIApp
 
 from dynapower import __version__
-from dynapower.api import asking, lifecycle, reading, steering
+from dynapower.api import answers, asking, lifecycle, reading, steering
 from dynapower.api.access import Role, needs
-from dynapower.api.gate import Gate
 from dynapower.api.health import Health
 from dynapower.api.metrics import NodeCollector
-from dynapower.api.reading import ThisNode
+from dynapower.api.openapi import describe
+from dynapower.api.reading import ThisCaller, ThisNode
 from dynapower.api.reloading import Reloader
 from dynapower.api.views import Json
 from dynapower.text import printable
 
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
+_description = lru_cache(maxsize=1)(describe)
 
 router = APIRouter()
 # The gate lets a request through only to a route of one of these.
 ROUTERS = (router, reading.router, lifecycle.router, asking.router, steering.router)
 
 
-@router.get("/healthz", **needs(Role.NONE, "Say whether all is well", reach="public"))
-def healthz(request: Request, node: ThisNode) -> Json:
+@router.get(
+    "/healthz", **needs(Role.NONE, "Say whether all is well", reach="public", gives=answers.Health)
+)
+def healthz(request: Request, node: ThisNode, caller: ThisCaller) -> Json:
     health: Health = request.app.state.health
     return {
         "status": health.status,
         "gpus": len(node.gpus()),
         "failing": len(health.gpu_problems()),
-        "problems": health.problems(),
+        "problems": health.problems_in_brief() if caller.is_anonymous else health.problems(),
         "is_config_good": health.is_config_good,
     }
 
 
 @router.get(
-    "/metrics", response_class=Response, **needs(Role.NONE, "Give the metrics", reach="public")
+    "/metrics",
+    response_class=PlainTextResponse,
+    **needs(Role.NONE, "Give the metrics", reach="public"),
 )
 async def metrics(request: Request) -> Response:
     text = generate_latest(request.app.state.registry)
@@ -46,8 +53,8 @@ async def metrics(request: Request) -> Response:
 
 
 @router.get("/openapi.json", **needs(Role.NONE, "Describe this API"))
-def openapi(request: Request) -> Response:
-    return JSONResponse(request.app.openapi())
+def openapi(request: Request) -> Json:
+    return _description(request.app)
 
 
 def routes() -> list[APIRoute]:
@@ -55,7 +62,14 @@ def routes() -> list[APIRoute]:
 
 
 def build_app(health: Health, reloader: Reloader) -> ASGIApp:
-    app, node = FastAPI(title="DynaPower", version=__version__, openapi_url=None), health.node
+    """It serves nobody without a gate in front."""
+    node = health.node
+    app = FastAPI(
+        title="DynaPower",
+        version=__version__,
+        openapi_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
     app.state.node, app.state.switch = node, health.switch
     app.state.health, app.state.reloader = health, reloader
     app.state.registry = CollectorRegistry()
@@ -71,4 +85,4 @@ def build_app(health: Health, reloader: Reloader) -> ASGIApp:
         problems = (f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()[:5])
         return JSONResponse({"detail": printable("; ".join(problems), 500)}, 422)
 
-    return Gate(app, routes(), lambda: node.config.daemon)
+    return app

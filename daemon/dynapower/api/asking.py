@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException
 from pydantic import AfterValidator, BaseModel, Field
 
+from dynapower.api import answers
 from dynapower.api.access import Role, needs
 from dynapower.api.reading import NO_SUCH_JOB, ThisCaller, ThisNode, own_job, visible_job
 from dynapower.api.views import Json, choice_view, job_view
@@ -31,7 +32,13 @@ class NamedPhase(BaseModel):
 
 @router.patch(
     "/jobs/{job_id}/asks",
-    **needs(Role.NONE, "Ask for other terms for your job", reach="socket", errors=NO_SUCH_JOB),
+    **needs(
+        Role.NONE,
+        "Ask for other terms for your job",
+        gives=answers.Asked,
+        reach="socket",
+        errors=NO_SUCH_JOB,
+    ),
 )
 def ask(job_id: str, typed: Typed, node: ThisNode, caller: ThisCaller) -> Json:
     own_job(node, caller, job_id)
@@ -42,7 +49,13 @@ def ask(job_id: str, typed: Typed, node: ThisNode, caller: ThisCaller) -> Json:
 
 @router.delete(
     "/jobs/{job_id}/asks",
-    **needs(Role.NONE, "Withdraw what your job asked for", reach="socket", errors=NO_SUCH_JOB),
+    **needs(
+        Role.NONE,
+        "Withdraw what your job asked for",
+        gives=answers.Asked,
+        reach="socket",
+        errors=NO_SUCH_JOB,
+    ),
 )
 def withdraw(job_id: str, node: ThisNode, caller: ThisCaller) -> Json:
     own_job(node, caller, job_id)
@@ -53,7 +66,13 @@ def withdraw(job_id: str, node: ThisNode, caller: ThisCaller) -> Json:
 
 @router.put(
     "/jobs/{job_id}/phase",
-    **needs(Role.NONE, "Name the phase that your job is in", reach="socket", errors=NO_SUCH_JOB),
+    **needs(
+        Role.NONE,
+        "Name the phase that your job is in",
+        gives=answers.PhaseChange,
+        reach="socket",
+        errors=NO_SUCH_JOB,
+    ),
 )
 def name_phase(job_id: str, phase: NamedPhase, node: ThisNode, caller: ThisCaller) -> Json:
     previous = own_job(node, caller, job_id).job.terms.named_phase
@@ -64,7 +83,9 @@ def name_phase(job_id: str, phase: NamedPhase, node: ThisNode, caller: ThisCalle
 
 @router.get(
     "/jobs/{job_id}/explanation",
-    **needs(Role.NONE, "Say why a job has its policy", errors=NO_SUCH_JOB),
+    **needs(
+        Role.NONE, "Say why a job has its policy", gives=answers.Explanation, errors=NO_SUCH_JOB
+    ),
 )
 def explain(job_id: str, node: ThisNode, caller: ThisCaller) -> Json:
     job = visible_job(node, caller, job_id).job

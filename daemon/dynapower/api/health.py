@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from dynapower.api.credentials import Credentials
 from dynapower.api.switch import Switch
 from dynapower.node.fleet import STRANDED
 from dynapower.node.node import Node
@@ -11,6 +12,7 @@ from dynapower.node.node import Node
 class Health:
     node: Node
     switch: Switch
+    credentials: Credentials
     is_config_good: bool = True
     refused_probes: int = 0
 
@@ -29,7 +31,15 @@ class Health:
     def problems(self) -> list[str]:
         doubts = {d for place in self.node.placements() for d in (place.doubt, place.unheard)}
         others = sorted(filter(None, {self.switch.problem, *doubts}))
+        others += self.credentials.problems().values()
         return [*self.gpu_problems(), *self.node.records.problems, *others]
+
+    def problems_in_brief(self) -> list[str]:
+        """For strangers. The full text names paths, and quotes other programs."""
+        brief = list(self.credentials.problems())
+        if (more := len(self.problems()) - len(brief)) > 0:
+            brief.append(f"{more} problem(s), which the socket or a token shows")
+        return brief
 
     @property
     def status(self) -> str:

@@ -9,6 +9,7 @@ from fastapi import APIRouter, HTTPException, Path
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from dynapower import notes
+from dynapower.api import answers
 from dynapower.api.access import Role, needs, user_name
 from dynapower.api.asking import Typed, Word
 from dynapower.api.environment import probe_environment
@@ -97,7 +98,10 @@ def read_notes(node: Node, folder: pathlib.Path) -> None:
             log.error("job %s is not managed: its prolog's note is not valid", job_id)
 
 
-@router.put("/jobs/{job_id}", **needs(Role.ADMIN, "Start a Slurm job", reach="root"))
+@router.put(
+    "/jobs/{job_id}",
+    **needs(Role.ADMIN, "Start a Slurm job", gives=answers.Job | answers.NoJob, reach="root"),
+)
 def start_job(job_id: SlurmJobId, job: SlurmJob, node: ThisNode) -> Json:
     account = job.start(node, job_id)
     return job_view(account) if account else {}
@@ -108,6 +112,7 @@ def start_job(job_id: SlurmJobId, job: SlurmJob, node: ThisNode) -> Json:
     **needs(
         Role.NONE,
         "Start a job that lasts while the calling process does",
+        gives=answers.Job,
         reach="run_group",
         errors={409: "The GPUs are not free", 503: "The daemon is paused or disabled"},
     ),
@@ -133,6 +138,7 @@ def start_run(run: Run, node: ThisNode, caller: ThisCaller) -> Json:
     **needs(
         Role.NONE,
         "Start a task, and give the variables that inject the probe",
+        gives=answers.StartedTask,
         reach="socket",
         errors=NO_SUCH_JOB,
     ),
@@ -146,7 +152,13 @@ def start_task(job_id: str, task: Task, node: ThisNode, caller: ThisCaller) -> J
 
 
 @router.delete(
-    "/jobs/{job_id}", **needs(Role.NONE, "End a Slurm job as root, or your own run", reach="socket")
+    "/jobs/{job_id}",
+    **needs(
+        Role.NONE,
+        "End a Slurm job as root, or your own run",
+        gives=answers.Job | answers.NoJob,
+        reach="socket",
+    ),
 )
 def end_job(job_id: str, node: ThisNode, caller: ThisCaller) -> Json:
     """Ending a job that is not here is no error: an epilog can run where no prolog did."""

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
 
 from dynapower import __version__
+from dynapower.api import answers
 from dynapower.api.access import Caller, Role, needs
 from dynapower.api.views import Json, gpu_view, job_view, policy_view
 from dynapower.defaults import PROBE
@@ -50,7 +51,10 @@ def own_job(node: Node, caller: Caller, job_id: str) -> Account:
     return account
 
 
-@router.get("/gpus", **needs(Role.NONE, "List the GPUs, with each limit and its reason"))
+@router.get(
+    "/gpus",
+    **needs(Role.NONE, "List the GPUs, with each limit and its reason", gives=list[answers.Gpu]),
+)
 def gpus(node: ThisNode, caller: ThisCaller) -> list[Json]:
     accounts, views = node.accounts(), []
     for status in node.gpus():
@@ -62,19 +66,29 @@ def gpus(node: ThisNode, caller: ThisCaller) -> list[Json]:
     return views
 
 
-@router.get("/jobs", **needs(Role.NONE, "List the running jobs that you may see"))
+@router.get(
+    "/jobs", **needs(Role.NONE, "List the running jobs that you may see", gives=list[answers.Job])
+)
 def jobs(node: ThisNode, caller: ThisCaller) -> list[Json]:
     return [job_view(each) for each in node.accounts() if caller.may_see(each.job.terms.uid)]
 
 
-@router.get("/jobs/{job_id}", **needs(Role.NONE, "Show a running job", errors=NO_SUCH_JOB))
+@router.get(
+    "/jobs/{job_id}",
+    **needs(Role.NONE, "Show a running job", gives=answers.Job, errors=NO_SUCH_JOB),
+)
 def job(job_id: str, node: ThisNode, caller: ThisCaller) -> Json:
     return job_view(visible_job(node, caller, job_id))
 
 
 @router.get(
     "/history",
-    **needs(Role.NONE, "List ended jobs, newest first", errors={503: "The records cannot be read"}),
+    **needs(
+        Role.NONE,
+        "List ended jobs, newest first",
+        gives=list[answers.Job],
+        errors={503: "The records cannot be read"},
+    ),
 )
 def history(
     node: ThisNode,
@@ -92,12 +106,17 @@ def history(
     return [job_view(account) for account in ended]
 
 
-@router.get("/policies", **needs(Role.NONE, "List the policies in force"))
+@router.get(
+    "/policies", **needs(Role.NONE, "List the policies in force", gives=list[answers.Policy])
+)
 def policies(node: ThisNode) -> list[Json]:
     return [policy_view(policy) for policy in node.config.policies.values()]
 
 
-@router.get("/capabilities", **needs(Role.NONE, "Say what this node supports, and who you are"))
+@router.get(
+    "/capabilities",
+    **needs(Role.NONE, "Say what this node supports, and who you are", gives=answers.Capabilities),
+)
 def capabilities(node: ThisNode, caller: ThisCaller) -> Json:
     site, statuses = node.config.site, node.gpus()
     return {

@@ -34,6 +34,7 @@ class Reloader:
         with self._lock:
             try:
                 config = load_config(self._find_config())
+                self._health.credentials.renew(config.daemon)
             except Exception as error:
                 self._health.is_config_good = False
                 why = "\n".join(printable(line, 1000) for line in str(error).splitlines())
@@ -44,7 +45,7 @@ class Reloader:
             self._health.is_config_good = True
         if changed := [key for key in kept if getattr(config.daemon, key) != kept[key]]:
             log.warning("these changes under `daemon:` need a restart: %s", ", ".join(changed))
-        warnings = log_doubts(config)
+        warnings = [*log_doubts(config), *self._health.credentials.problems().values()]
         log.info("reloaded: %d policies", len(config.policies))
         return Reloaded(len(config.policies), changed, warnings)
 

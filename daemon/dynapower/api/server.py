@@ -15,32 +15,22 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from dynapower.api.access import is_root
-from dynapower.errors import DynaPowerError
-from dynapower.policy.schema import Address
+from dynapower.api.tcp import Porter
 from dynapower.sockets import peer_of
 
-# For each user, and for TCP as a whole. Every task of a job step connects at once.
+# For each user of the socket. Every task of a job step connects at once.
 MOST_CONNECTIONS = 256
 # A connection that completes no request for this long is closed.
 REQUEST_WITHIN_S = 10.0
 WAKE_EVERY_S = 10.0
 
 
-class _PeerProtocol(H11Protocol):
-    """Nobody may use up the descriptors that root's epilog needs."""
-
-    open_connections: ClassVar[Counter[int | None]]
+class _TimedProtocol(H11Protocol):
     _deadline: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        connection = transport.get_extra_info("socket")
-        peer = peer_of(connection) if connection.family == socket.AF_UNIX else None
-        self.app_state = {"peer": peer}
-        self._uid, self._is_root = peer.uid if peer else None, bool(peer and is_root(peer))
-        self.open_connections[self._uid] += 1
-        if self.open_connections[self._uid] > MOST_CONNECTIONS and not self._is_root:
-            transport.abort()
+        self.app_state = self.app_state | {"lift_deadline": self._lift_deadline}
         self._renew_deadline()
 
     def on_response_complete(self) -> None:
@@ -48,25 +38,49 @@ class _PeerProtocol(H11Protocol):
         super().on_response_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.open_connections[self._uid] -= 1
+        self._lift_deadline()
+        super().connection_lost(exc)
+
+    def _lift_deadline(self) -> None:
         if self._deadline:
             self._deadline.cancel()
+
+    def _renew_deadline(self) -> None:
+        self._lift_deadline()
+        self._deadline = self.loop.call_later(REQUEST_WITHIN_S, self.transport.abort)
+
+
+class _PeerProtocol(_TimedProtocol):
+    """Nobody may use up the descriptors that root's epilog needs."""
+
+    open_connections: ClassVar[Counter[int]]
+
+    def connection_made(self, transport: Any) -> None:
+        self._peer = peer = peer_of(transport.get_extra_info("socket"))
+        self.app_state = {"peer": peer}
+        super().connection_made(transport)
+        self.open_connections[peer.uid] += 1
+        if self.open_connections[peer.uid] > MOST_CONNECTIONS and not is_root(peer):
+            transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.open_connections[self._peer.uid] -= 1
         super().connection_lost(exc)
 
     def _renew_deadline(self) -> None:
-        if self._deadline:
-            self._deadline.cancel()
-        if not self._is_root:  # a resume may wait half a minute for NVML
-            self._deadline = self.loop.call_later(REQUEST_WITHIN_S, self.transport.abort)
+        if not is_root(self._peer):
+            super()._renew_deadline()
 
 
 class Server(uvicorn.Server):
     """uvicorn's own loop wakes ten times a second, which costs more than the requests do."""
 
-    def __init__(self, config: uvicorn.Config, sockets: list[socket.socket]) -> None:
+    def __init__(self, config: uvicorn.Config, door: socket.socket | Porter) -> None:
         super().__init__(config)
+        self._porter = door if isinstance(door, Porter) else None
+        sockets, name = ([], "api-tcp") if self._porter else ([door], "api")
         self._woke_s = time.monotonic()
-        self._thread = threading.Thread(target=self.run, args=(sockets,), name="api", daemon=True)
+        self._thread = threading.Thread(target=self.run, args=(sockets,), name=name, daemon=True)
         self._stopping: Future[None] = Future()
         self._thread.start()
 
@@ -80,28 +94,25 @@ class Server(uvicorn.Server):
 
     async def main_loop(self) -> None:
         stopping = asyncio.wrap_future(self._stopping)
+        if self._porter:
+            self._porter.start(lambda state: _TimedProtocol(self.config, self.server_state, state))
         while not stopping.done():
             self._woke_s = time.monotonic()
             await asyncio.wait([stopping], timeout=WAKE_EVERY_S)
+        if self._porter:
+            self._porter.stop()
 
     def stop(self) -> None:
         self._stopping.set_result(None)
         self._thread.join(3)
 
 
-def listen_tcp(address: Address) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    try:
-        return socket.create_server(address, family=family)
-    except OSError as error:
-        where, cure = f"{address.host} port {address.port}", "Change daemon.listen"
-        raise DynaPowerError(f"cannot listen on {where}: {error.strerror}. {cure}") from error
-
-
 @contextmanager
-def serving(app: ASGIApp, sockets: list[socket.socket]) -> Iterator[Server]:
+def serving(app: ASGIApp, door: socket.socket | Porter) -> Iterator[Server]:
+    """Each has an event loop and a pool of its own, so nothing on TCP queues before a hook."""
+
     class Protocol(_PeerProtocol):
-        open_connections: ClassVar[Counter[int | None]] = Counter()
+        open_connections: ClassVar[Counter[int]] = Counter()
 
     config = uvicorn.Config(
         app,
@@ -117,7 +128,7 @@ def serving(app: ASGIApp, sockets: list[socket.socket]) -> Iterator[Server]:
         server_header=False,
         timeout_graceful_shutdown=1,
     )
-    server = Server(config, sockets)
+    server = Server(config, door)
     while server.is_alive and not server.started:
         time.sleep(0.005)
     try:

@@ -10,13 +10,17 @@ from pathlib import Path
 from typing import Self
 
 from dynapower import notes
-from dynapower.api.app import build_app
+from dynapower.api.admission import BySocket, ByTcp
+from dynapower.api.app import build_app, routes
 from dynapower.api.beat import Beat
+from dynapower.api.credentials import Credentials
+from dynapower.api.gate import Gate
 from dynapower.api.health import Health
 from dynapower.api.lifecycle import read_notes
 from dynapower.api.reloading import Reloader, log_doubts
-from dynapower.api.server import listen_tcp, serving
+from dynapower.api.server import serving
 from dynapower.api.switch import Switch
+from dynapower.api.tcp import Port, Porter, listen_tcp
 from dynapower.errors import DynaPowerError
 from dynapower.gpu.interface import Driver
 from dynapower.kernels.listener import Listener
@@ -24,6 +28,7 @@ from dynapower.node.clock import Clock
 from dynapower.node.keeper import Keeper
 from dynapower.node.node import Node
 from dynapower.policy.config import Config
+from dynapower.policy.schema import Daemon
 from dynapower.records.folder import Records
 from dynapower.sockets import listen_unix
 
@@ -54,7 +59,7 @@ class Service:
         with ExitStack() as stack:
             records = stack.enter_context(Records(daemon.state_dir))
             # Hooks wait in the socket's queue while the GPUs are found.
-            sockets = [stack.enter_context(listen_unix(daemon.socket, socket.SOCK_STREAM))]
+            unix = stack.enter_context(listen_unix(daemon.socket, socket.SOCK_STREAM))
             stack.callback(daemon.socket.unlink, missing_ok=True)
             self._notes = notes.folder_of(daemon.socket)
             with suppress(OSError):
@@ -64,21 +69,30 @@ class Service:
             self.node = node = Node(config, open_driver, records, clock)
             stack.callback(lambda: self.left_changed.update(node.close()))
             read_notes(node, self._notes)
-            self._health = Health(node, Switch(node, disabled))
+            credentials = Credentials(daemon, disabled.parent if disabled else None)
+            self._health = Health(node, Switch(node, disabled), credentials)
             self._health.switch.start()
             self._keeper, self._chores = Keeper(node), node.crew.hand("chores")
             stack.callback(self._keeper.close)
             stack.callback(self._chores.stop, 3.0)
-            if daemon.listen:
-                sockets.append(stack.enter_context(listen_tcp(daemon.listen)))
-            self.addresses = [each.getsockname() for each in sockets]
+            ports = [
+                Port(stack.enter_context(listen_tcp(address, key)), key == "metrics_listen")
+                for key in ("listen", "metrics_listen")
+                if (address := getattr(daemon, key))
+            ]
+            self.addresses = [unix.getsockname(), *(port.server.getsockname() for port in ports)]
             self._listener = Listener(daemon.probe_socket, node.has_job_of, node.receive)
             stack.callback(daemon.probe_socket.unlink, missing_ok=True)
             stack.callback(self._listener.close)
             self._beat = Beat(node, self._listener)
             self._reloader = Reloader(self._health, find_config)
             app = build_app(self._health, self._reloader)
-            self._api = stack.enter_context(serving(app, sockets))
+            gate = Gate(app, routes(), BySocket(self._settings))
+            self._api = stack.enter_context(serving(gate, unix))
+            # The watchdog does not hear of this one: strangers must not bring on a restart.
+            if ports:
+                gate = Gate(app, routes(), ByTcp(self._settings, credentials))
+                stack.enter_context(serving(gate, Porter(ports, credentials)))
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -108,6 +122,9 @@ class Service:
     def reload(self) -> None:
         with suppress(DynaPowerError):  # it is logged, and /healthz shows it
             self._reloader.reload()
+
+    def _settings(self) -> Daemon:
+        return self.node.config.daemon
 
     def _do_chores(self) -> None:
         self._health.switch.follow_file()

@@ -4,6 +4,7 @@ import logging
 
 from fastapi import APIRouter, HTTPException, Request
 
+from dynapower.api import answers
 from dynapower.api.access import Role, needs
 from dynapower.api.reading import ThisCaller, ThisNode
 from dynapower.api.views import Json, gpu_view
@@ -14,7 +15,9 @@ log = logging.getLogger(__name__)
 router = APIRouter(prefix="/v1")
 
 
-@router.post("/pause", **needs(Role.OPERATOR, "Put every GPU back, and let go of NVML"))
+@router.post(
+    "/pause", **needs(Role.OPERATOR, "Put every GPU back, and let go of NVML", gives=answers.Paused)
+)
 def pause(request: Request, node: ThisNode, caller: ThisCaller) -> Json:
     log.info("%s asks for a pause", caller.who)
     left_changed = request.app.state.switch.pause()
@@ -23,7 +26,12 @@ def pause(request: Request, node: ThisNode, caller: ThisCaller) -> Json:
 
 @router.post(
     "/resume",
-    **needs(Role.OPERATOR, "End a pause", errors={409: "It is disabled, or NVML does not start"}),
+    **needs(
+        Role.OPERATOR,
+        "End a pause",
+        gives=answers.Resumed,
+        errors={409: "It is disabled, or NVML does not start"},
+    ),
 )
 def resume(request: Request, node: ThisNode, caller: ThisCaller) -> Json:
     log.info("%s asks to resume", caller.who)
@@ -34,7 +42,12 @@ def resume(request: Request, node: ThisNode, caller: ThisCaller) -> Json:
     return {"state": node.state, "gpus": len(node.gpus()), "jobs": len(node.placements())}
 
 
-@router.post("/reset", **needs(Role.ADMIN, "Put every GPU back, and only observe running jobs"))
+@router.post(
+    "/reset",
+    **needs(
+        Role.ADMIN, "Put every GPU back, and only observe running jobs", gives=list[answers.Gpu]
+    ),
+)
 def reset(node: ThisNode, caller: ThisCaller) -> list[Json]:
     log.info("%s asks for a reset", caller.who)
     fleet = node.fleet
@@ -47,6 +60,7 @@ def reset(node: ThisNode, caller: ThisCaller) -> list[Json]:
     **needs(
         Role.ADMIN,
         "Read the configuration and the certificates again",
+        gives=answers.Reloaded,
         errors={422: "The files' errors, one a line. The last good configuration stays in use"},
     ),
 )

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from dynapower import __version__
-from dynapower.cli import daemon, demo, history, models, pause, policy, run, simulate, status
+from dynapower.cli import daemon, demo, history, models, pause, policy, run, simulate, status, token
 from dynapower.cli.console import launch, new_app
 from dynapower.cli.doctor.command import doctor
 
@@ -20,6 +20,7 @@ app.command()(doctor)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.add_typer(policy.app, name="policy")
 app.add_typer(models.app, name="models")
+app.add_typer(token.app, name="token")
 app.command()(simulate.simulate)
 app.command()(demo.demo)
 

@@ -1,0 +1,117 @@
+"""Accepts TCP connections. They are counted before any TLS, so slow handshakes count too."""
+
+import asyncio
+import socket
+import ssl
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from dynapower.api.credentials import Credentials
+from dynapower.api.rates import Buckets, Rate
+from dynapower.errors import DynaPowerError
+from dynapower.policy.schema import Address
+
+MOST_CONNECTIONS, MOST_FROM_ONE_ADDRESS = 256, 64
+CONNECTION_RATE = Rate(50, 1000)
+HANDSHAKE_WITHIN_S = 5.0
+_BACKLOG, _ACCEPTS_AT_A_TIME = 1024, 64
+
+# Makes the HTTP side of a connection, from what is known of its peer.
+Protocols = Callable[[dict[str, object]], asyncio.Protocol]
+
+
+class Port(NamedTuple):
+    server: socket.socket
+    # It is plain, and serves nothing else.
+    is_for_metrics: bool
+
+
+def listen_tcp(address: Address, key: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        server = socket.create_server(address, family=family, backlog=_BACKLOG)
+    except OSError as error:
+        where, cure = f"{address.host} port {address.port}", f"Change daemon.{key}"
+        raise DynaPowerError(f"cannot listen on {where}: {error.strerror}. {cure}") from error
+    server.setblocking(False)
+    return server
+
+
+def address_of(peer: tuple[str, int]) -> str:
+    return peer[0].partition("%")[0]
+
+
+class Porter:
+    def __init__(self, ports: list[Port], credentials: Credentials) -> None:
+        self._ports, self._credentials = ports, credentials
+        self._new = Buckets(CONNECTION_RATE)
+        # Oldest first, each with its address.
+        self._open: dict[socket.socket, str] = {}
+        self._starting: set[asyncio.Task[None]] = set()
+
+    def start(self, protocols: Protocols) -> None:
+        self._loop, self._protocols = asyncio.get_running_loop(), protocols
+        for port in self._ports:
+            self._watch(port)
+
+    def stop(self) -> None:
+        for port in self._ports:
+            self._loop.remove_reader(port.server)
+
+    def _watch(self, port: Port) -> None:
+        self._loop.add_reader(port.server, self._accept, port)
+
+    def _accept(self, port: Port) -> None:
+        for _ in range(_ACCEPTS_AT_A_TIME):
+            try:
+                connection, peer = port.server.accept()
+            except (BlockingIOError, ConnectionError):
+                return
+            except OSError:  # out of descriptors or memory, and trying at once would spin
+                self._loop.remove_reader(port.server)
+                self._loop.call_later(1.0, self._watch, port)
+                return
+            address, tls = address_of(peer), None if port.is_for_metrics else self._credentials.tls
+            if isinstance(tls, str) or not (self._new.take(address) and self._make_room(address)):
+                connection.close()
+                continue
+            self._open[connection] = address
+            state = {"address": address, "is_for_metrics": port.is_for_metrics}
+            task = self._loop.create_task(self._start(connection, tls, state))
+            self._starting.add(task)
+            task.add_done_callback(self._starting.discard)
+
+    def _make_room(self, address: str) -> bool:
+        """When all are taken, the address that holds the most loses its oldest."""
+        self._open = {each: owner for each, owner in self._open.items() if each.fileno() >= 0}
+        held = Counter(self._open.values())
+        if held[address] >= MOST_FROM_ONE_ADDRESS:
+            return False
+        if len(self._open) >= MOST_CONNECTIONS:
+            oldest = max(self._open, key=lambda each: held[self._open[each]])
+            del self._open[oldest]
+            with suppress(OSError):
+                oldest.shutdown(socket.SHUT_RDWR)  # its transport sees the end, and closes it
+        return True
+
+    async def _start(
+        self, connection: socket.socket, tls: ssl.SSLContext | None, state: dict[str, object]
+    ) -> None:
+        within_s = HANDSHAKE_WITHIN_S if tls else None
+        try:
+            # asyncio sets this only where `proto` is set. Without it, each answer waits 40 ms.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        except OSError:
+            connection.close()
+            return
+        with suppress(OSError):  # a failed handshake is the client's to report
+            await self._loop.connect_accepted_socket(
+                partial(self._protocols, state),
+                connection,
+                ssl=tls,
+                ssl_handshake_timeout=within_s,
+                ssl_shutdown_timeout=within_s,
+            )
