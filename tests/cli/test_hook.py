@@ -30,7 +30,8 @@ def test_hooks_are_safe_to_repeat_and_an_epilog_needs_no_prolog(running, rig):
 
 def test_the_task_prolog_injects_the_probe_unless_it_should_not(running):
     running.hook("prolog", policy="balanced")
-    *exports, cupti = running.hook("task-prolog").stdout.splitlines()
+    lines = running.hook("task-prolog").stdout.splitlines()
+    *exports, cupti = (line for line in lines if "APPTAINERENV_" not in line)
     assert list(Path(cupti.removeprefix("export DYNAPOWER_CUPTI_PATH=")).glob("libcupti.so.*"))
     assert exports == [
         f"export CUDA_INJECTION64_PATH={PROBE}",

@@ -130,7 +130,7 @@ def test_a_container_is_traced_however_it_is_shut_in(site, cluster, node, apptai
     jobs = {"--bind": node.submit(BALANCED, documented("--bind", apptainer.image, BRIEFLY))}
     cluster.output_of(jobs["--bind"])
     node.install_mounts()
-    ways = ("--contain", "--fakeroot --ignore-fakeroot-command --pid")
+    ways = ("--cleanenv", "--containall", "--compat", "--fakeroot --ignore-fakeroot-command --pid")
     for way in ways:
         command = f"apptainer exec --nv {way} {apptainer.image} {BRIEFLY}"
         jobs[way] = node.submit(BALANCED, OWN_GPU, command)
@@ -163,6 +163,20 @@ except Refused as error:
         "[True, True]",
         "403",
     ]
+
+
+def test_a_job_submitted_by_a_traced_one_carries_nothing_of_it_in(site, cluster, node, apptainer):
+    site.start()
+    node.install_mounts()
+    show = f"apptainer exec --nv --cleanenv {apptainer.image} env"
+    inner = f"sbatch --parsable --gres=gpu:1 --comment=dynapower:off --wrap '{show}'"
+    outer_id = node.submit(BALANCED, inner, show)
+    inner_id, *outer = cluster.output_of(outer_id)
+    assert f"CUDA_INJECTION64_PATH={PACKAGES}/dynapower/{PROBE.name}" in outer
+    assert f"DYNAPOWER_JOB={outer_id}" in outer
+    inner = cluster.output_of(inner_id)
+    assert f"APPTAINER_CONTAINER={apptainer.image}" in inner
+    assert not any("INJECTION" in line or line == f"DYNAPOWER_JOB={outer_id}" for line in inner)
 
 
 def test_a_container_starts_with_dynapower_stopped_unreadable_or_gone(cluster, node, apptainer):

@@ -9,13 +9,16 @@ from dynapower.text import printable
 
 INJECTION = "CUDA_INJECTION64_PATH"
 _OURS = (INJECTION, "DYNAPOWER_PROBE_SOCKET", "DYNAPOWER_JOB", "DYNAPOWER_CUPTI_PATH")
+# A variable with this prefix gets into an Apptainer that has --cleanenv, and beats the plain one.
+_FOR_APPTAINER = "APPTAINERENV_"
 # Slurm sets the first for a job with --gpu-freq, and the second for a step.
 _GPU_FREQ = ("SLURM_GPU_FREQ", "SLURMD_TRES_FREQ")
 
 
 def inherited(environ: Mapping[str, str]) -> list[str]:
     """The variables that a job submitted from inside another job has from that one."""
-    return list(_OURS) if environ.get(INJECTION, "").endswith(f"/{PROBE.name}") else []
+    prefixes = (each for each in ("", _FOR_APPTAINER) if _is_probe(environ.get(each + INJECTION)))
+    return [prefix + name for prefix in prefixes for name in _OURS]
 
 
 def start_task(
@@ -28,7 +31,8 @@ def start_task(
     options: Mapping[str, str] | None = None,
 ) -> tuple[dict[str, str], list[str]]:
     """The variables to set, and what to tell the job's owner."""
-    is_taken = bool(environ.get(INJECTION)) and not inherited(environ)
+    tools = (environ.get(each + INJECTION) for each in ("", _FOR_APPTAINER, "SINGULARITYENV_"))
+    is_taken = any(tool and not _is_probe(tool) for tool in tools)
     is_declined = environ.get("DYNAPOWER_PROBE", "").lower() in ("0", "false", "no", "off")
     task = {
         "work": work[:256],
@@ -44,7 +48,18 @@ def start_task(
     wanted = {name: value for name, value in answer["environment"].items() if name in _OURS}
     if wanted and not os.access(wanted[INJECTION], os.R_OK):
         return {}, [*answer["notices"], f"Not traced: you cannot read {wanted[INJECTION]}."]
-    return wanted, answer["notices"]
+    return wanted | _for_apptainer(wanted), answer["notices"]
+
+
+def _is_probe(path: str | None) -> bool:
+    return (path or "").endswith(f"/{PROBE.name}")
+
+
+def _for_apptainer(variables: Mapping[str, str]) -> dict[str, str]:
+    """It evaluates these as a shell would, but not under --no-eval, so no quoting suits both."""
+    if any(mark in value for value in variables.values() for mark in "$`\\"):
+        return {}
+    return {_FOR_APPTAINER + name: value for name, value in variables.items()}
 
 
 def _programs_in(command: Sequence[str]) -> list[str]:
