@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 import socket
@@ -109,3 +110,37 @@ def test_with_the_file_disabled_a_hook_does_not_even_call_the_daemon(running, pr
         hidden = (need_program("unshare"), "--mount", "sh", "-ec", f'{own_etc}; exec "$@"', "sh")
         assert running.run(*hidden, *program, **job).returncode == 0
         assert len(running.get("/v1/jobs")) == jobs
+
+
+def as_the_plugin(site, name, step=0, node=0, **variables):
+    texts = [f"Fjob=1\0Fstep={step}\0Fnode={node}\0C/opt/\udcffgmx\0C"]
+    texts += [f"E{variable}={value}" for variable, value in variables.items()]
+    sent = os.fsencode("\0".join([*texts, ""]))
+    done = subprocess.run(
+        ["dynapower-hook", name], input=sent, env=site.environment, capture_output=True, timeout=60
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+    return done.stdout.decode().splitlines()
+
+
+def test_a_step_brings_its_options_and_the_task_hooks_then_stand_down(running):
+    running.hook("prolog", SPANK_DYNAPOWER_POLICY="steady")
+    mark, *lines = as_the_plugin(running, "step-start", SLURM_DYNAPOWER_POLICY="eco")
+    assert lines[:2] == ["unset SLURM_DYNAPOWER_POLICY", "summary"]
+    assert "export DYNAPOWER_JOB=1" in lines
+    assert running.get("/v1/jobs/1")["policy"] == "eco"
+    assert as_the_plugin(running, "step-end")[0].startswith("print dynapower: Job 1")
+
+    served = mark.removeprefix("export SLURM_DYNAPOWER_SERVED=")
+    for name in ("task-prolog", "task-epilog"):
+        here, elsewhere = (running.hook(name, SLURM_DYNAPOWER_SERVED=m) for m in (served, "1@-"))
+        assert not here.stdout + here.stderr and elsewhere.stdout + elsewhere.stderr
+
+
+@pytest.mark.parametrize(
+    ("step", "node", "served", "speaks"),
+    [(2**32 - 5, 0, "1@a", True), (0, 0, "1@a", False), (0, 0, "11@a", True), (0, 1, "", False)],
+)
+def test_one_step_speaks_for_a_job_even_with_no_daemon(site, step, node, served, speaks):
+    lines = as_the_plugin(site, "step-start", step, node, SLURM_DYNAPOWER_SERVED=served)
+    assert lines[1:] == ["summary"] * speaks

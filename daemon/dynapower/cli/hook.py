@@ -1,4 +1,4 @@
-"""`dynapower-hook NAME`: what Slurm's four hooks run.
+"""`dynapower-hook NAME`: what Slurm's four hooks and the SPANK plugin run.
 
 A hook that fails drains the node or cancels the task, so this always exits 0, and in time.
 """
@@ -6,17 +6,25 @@ A hook that fails drains the node or cancels the task, so this always exits 0, a
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dynapower import notes
 from dynapower.cli.client import Client, Refused, Unreachable
 from dynapower.cli.injection import inherited, start_task
+from dynapower.cli.step import (
+    FIRST_OF_SLURMS_STEPS,
+    SERVED,
+    Step,
+    is_served,
+    option_variables,
+    read_step,
+)
 from dynapower.defaults import CONFIG, DISABLED
 from dynapower.text import printable
 
-# The scripts in slurm/ kill this process at 3 s.
+# The scripts in slurm/ kill this process at 3 s, and the plugin at 2.8 s.
 DEADLINE_S, ANSWER_WITHIN_S = 2.7, 2.3
 # The plugin gives the prolog each of its options under this prefix.
 _OPTION = "SPANK_DYNAPOWER_"
@@ -59,22 +67,37 @@ def epilog(client: Client, job_id: str, slurm: Environment) -> None:
 
 
 def task_prolog(client: Client, job_id: str, slurm: Environment) -> None:
-    for name in inherited(slurm):
-        print(f"unset {name}", flush=True)
-    work = _text(slurm, "SLURM_JOB_NAME")
-    variables, notices = start_task(client, job_id, work, work, slurm)
-    # Slurm obeys these lines, so nothing in them may start another.
-    if all(value.isprintable() for value in variables.values()):
-        for name, value in variables.items():
-            print(f"export {name}={value}")
-    for notice in notices if _speaks_for_job(slurm) else ():
-        print(f"print dynapower: {printable(notice, 500)}")
+    if not is_served(slurm):
+        _prepare(client, job_id, slurm, _speaks_for_job(slurm))
 
 
 def task_epilog(client: Client, job_id: str, slurm: Environment) -> None:
-    if _speaks_for_job(slurm):
-        for line in client.call("GET", f"/v1/jobs/{job_id}")["summary"]:
-            print(f"dynapower: {printable(line, 500)}", file=sys.stderr)
+    if _speaks_for_job(slurm) and not is_served(slurm):
+        for line in _summary(client, job_id):
+            print(line, file=sys.stderr)
+
+
+def step_start(client: Client, step: Step) -> None:
+    """The first lines go out before the daemon is asked, so they count even if it hangs."""
+    variables = option_variables(step.environ)
+    print(f"export {SERVED}={step.mark}")
+    for name in variables.values():
+        print(f"unset {name}")
+    if step.speaks_for_job:
+        print("summary")
+    options = {key: _text(step.environ, name) for key, name in variables.items()}
+    _prepare(client, step.job_id, step.environ, step.speaks_for_job, step.command, options)
+
+
+def step_clocks(client: Client, step: Step) -> None:
+    """Only a task's own environment shows `srun --gpu-freq`."""
+    work = _text(step.environ, "SLURM_JOB_NAME")
+    start_task(client, step.job_id, work, work, step.environ)
+
+
+def step_end(client: Client, step: Step) -> None:
+    for line in _summary(client, step.job_id):
+        print(f"print {line}")
 
 
 HOOKS: dict[str, Callable[[Client, str, Environment], None]] = {
@@ -83,6 +106,38 @@ HOOKS: dict[str, Callable[[Client, str, Environment], None]] = {
     "task-prolog": task_prolog,
     "task-epilog": task_epilog,
 }
+# The plugin's. These learn of the job on standard input, and answer as a task prolog does.
+STEP_HOOKS: dict[str, Callable[[Client, Step], None]] = {
+    "step-start": step_start,
+    "step-clocks": step_clocks,
+    "step-end": step_end,
+}
+
+
+def _prepare(
+    client: Client,
+    job_id: str,
+    slurm: Environment,
+    speaks: bool,
+    command: Sequence[str] = (),
+    options: Environment | None = None,
+) -> None:
+    for name in inherited(slurm):
+        print(f"unset {name}")
+    sys.stdout.flush()
+    work = _text(slurm, "SLURM_JOB_NAME")
+    variables, notices = start_task(client, job_id, work, work, slurm, command, options)
+    # Slurm obeys these lines, so nothing in them may start another.
+    if all(value.isprintable() for value in variables.values()):
+        for name, value in variables.items():
+            print(f"export {name}={value}")
+    for notice in notices if speaks else ():
+        print(f"print dynapower: {printable(notice, 500)}")
+
+
+def _summary(client: Client, job_id: str) -> list[str]:
+    lines = client.call("GET", f"/v1/jobs/{job_id}")["summary"]
+    return [f"dynapower: {printable(line, 500)}" for line in lines]
 
 
 @contextmanager
@@ -102,15 +157,18 @@ def _text(slurm: Environment, name: str, longest: int = 256) -> str:
 def _speaks_for_job(slurm: Environment) -> bool:
     """The batch script does. With none, each step's first task does."""
     step = slurm.get("SLURM_STEP_ID") or slurm.get("SLURM_STEPID") or "batch"
-    # Slurm numbers its own steps, such as the batch script, from the top of 32 bits.
-    if not step.isdigit() or int(step) >= 0xFFFFFFF0:
+    if not step.isdigit() or int(step) >= FIRST_OF_SLURMS_STEPS:
         return True
     return slurm.get("ENVIRONMENT") != "BATCH" and slurm.get("SLURM_PROCID", "0") == "0"
 
 
 def _run(name: str) -> None:
     job_id = os.environ.get("SLURM_JOB_ID", "")
-    if name not in HOOKS:
+    if name in STEP_HOOKS and not sys.stdin.isatty():
+        with suppress(Refused, Unreachable):
+            step = read_step(sys.stdin.buffer.read())
+            STEP_HOOKS[name](Client(timeout_s=ANSWER_WITHIN_S), step)
+    elif name not in HOOKS:
         print(f"usage: dynapower-hook {{{','.join(HOOKS)}}}", file=sys.stderr)
     elif not (job_id.isascii() and job_id.isdigit()):
         print("dynapower-hook: SLURM_JOB_ID is not set. Slurm runs this command", file=sys.stderr)
