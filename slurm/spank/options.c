@@ -89,7 +89,7 @@ static void drop_slurms_copy(spank_t spank, const struct job_option *option) {
     unsetenv(name);
 }
 
-/* The prolog gets SPANK_DYNAPOWER_<KEY>, and sbatch and salloc export that with SLURM_ before it. */
+/* The prolog gets SPANK_DYNAPOWER_<KEY>. sbatch and salloc export that with SLURM_ before it. */
 static void send_to_prolog(spank_t spank, int index, bool is_step) {
     char name[NAME_BYTES];
     const char *value = given[index].value;

@@ -6,6 +6,7 @@ import shutil
 from functools import cached_property
 from pathlib import Path
 
+from dynapower.cli.doctor.plugstack import Plugin, read_plugins
 from dynapower.cli.doctor.slurm_conf import SlurmConf, parse_shown, read_conf
 from dynapower.errors import DynaPowerError
 from dynapower.node.slurm import ask
@@ -40,6 +41,28 @@ class Slurm:
     def gres_report(self) -> str:
         """What `slurmd -G` prints, errors and all."""
         return self._ask(["slurmd", "-G", *(["-N", _node()] if _node() else [])], SLURMD_WITHIN_S)
+
+    @cached_property
+    def release(self) -> str | None:
+        """Such as 24.11."""
+        try:
+            found = re.search(r"\b(\d\d\.\d\d)\.\d", self._ask(["slurmd", "-V"], ASK_WITHIN_S))
+        except DynaPowerError:
+            return None
+        return found[1] if found else None
+
+    @cached_property
+    def plugins(self) -> list[Plugin]:
+        return read_plugins(self.conf) if self.conf else []
+
+    def why_not_loaded(self, ours: Plugin) -> str:
+        if not os.path.exists(ours.path):  # noqa: PTH110, as Path.exists may raise
+            return "is missing"
+        if ours.built_for is None:
+            return "cannot be read as DynaPower's plugin"
+        if self.release not in (None, ours.built_for):
+            return f"was built for Slurm {ours.built_for} and this is {self.release}"
+        return ""
 
     def takes_only_last(self, key: str) -> bool:
         """Newer versions run every Prolog and Epilog that is listed. Older ones complain."""

@@ -1,4 +1,4 @@
-"""Slurm can run its four hooks, and each leads to ours."""
+"""Slurm can run its hooks, and each leads to ours. The SPANK plugin replaces the task hooks."""
 
 import glob
 import os
@@ -11,13 +11,16 @@ from typing import NamedTuple
 
 import dynapower
 from dynapower.cli.doctor.finding import Finding, Level, fault, ok, or_else, skipped, warning
+from dynapower.cli.doctor.plugstack import Plugin
 from dynapower.cli.doctor.reach import barrier
 from dynapower.cli.doctor.slurm_conf import SlurmConf
 from dynapower.cli.doctor.survey import Survey
 from dynapower.cli.doctor.wrappers import Route, code_of, interpreter_of, route_to_ours
 from dynapower.defaults import SOCKET
+from dynapower.errors import DynaPowerError
 
 SHIPPED = "share/dynapower/slurm"
+INSTALL_PLUGIN = f"Run `make -C {Path(sys.prefix, SHIPPED, 'spank')} install`"
 # Where the shipped scripts look for `dynapower-hook`, after their own installation.
 SEARCHED = ("/opt/dynapower/bin", "/usr/local/bin", "/usr/bin", "/bin")
 # The others turn Alloc on.
@@ -50,12 +53,38 @@ def check(survey: Survey) -> Iterator[Finding]:
         else:
             yield skipped("No Slurm was found.", cure)
         return
+    plugins = _plugins(survey)
+    has_plugin = any(each.is_ours and not survey.slurm.why_not_loaded(each) for each in plugins)
     # Hooks share an installation, and so its faults.
-    yield from dict.fromkeys(each for hook in HOOKS for each in _of_hook(survey, conf, hook))
+    yield from dict.fromkeys(
+        each
+        for hook in HOOKS
+        for each in _of_hook(survey, conf, hook, is_needed=hook.is_roots or not has_plugin)
+    )
+    if any(each.is_pyxis for each in plugins):
+        yield from _beside_pyxis(conf, has_plugin)
     yield from _of_settings(survey, conf)
 
 
-def _of_hook(survey: Survey, conf: SlurmConf, hook: Hook) -> Iterator[Finding]:
+def _plugins(survey: Survey) -> list[Plugin]:
+    try:
+        return survey.slurm.plugins
+    except DynaPowerError:
+        # The plugin's check reports it.
+        return []
+
+
+def _beside_pyxis(conf: SlurmConf, has_plugin: bool) -> Iterator[Finding]:
+    if keys := [hook.key for hook in HOOKS if not hook.is_roots and conf.last(hook.key)]:
+        first = "The plugin does the work of ours" if has_plugin else INSTALL_PLUGIN
+        yield warning(
+            f"Pyxis is loaded beside {' and '.join(keys)}. Task hooks break Pyxis jobs: Slurm "
+            "looks for the task prolog inside the container.",
+            f"{first}. Take the task hooks out of {conf.path}, and run `scontrol reconfigure`.",
+        )
+
+
+def _of_hook(survey: Survey, conf: SlurmConf, hook: Hook, is_needed: bool) -> Iterator[Finding]:
     listed = conf.all(hook.key)
     if len(listed) > 1 and (not hook.is_roots or survey.slurm.takes_only_last(hook.key)):
         cure = "Keep one line, and have its script call the others."
@@ -71,7 +100,7 @@ def _of_hook(survey: Survey, conf: SlurmConf, hook: Hook) -> Iterator[Finding]:
             scripts.append(script)
     route = next(filter(None, (route_to_ours(script, hook.name) for script in scripts)), None)
     if route is None:
-        yield _not_reached(conf, hook, scripts)
+        yield from [_not_reached(conf, hook, scripts)] if is_needed else []
         return
     reached = ok(f"{hook.key} reaches {route.scripts[-1]}.")
     yield from or_else((*_of_route(route, hook), *_of_socket(survey, route, hook)), reached)
@@ -108,6 +137,8 @@ def _not_reached(conf: SlurmConf, hook: Hook, scripts: list[Path]) -> Finding:
     ours = Path(sys.prefix, SHIPPED, hook.name)
     if not scripts:
         cure = f"Add {hook.key}={ours} to {conf.path}, and run `scontrol reconfigure`."
+        if not hook.is_roots:
+            cure = f"{INSTALL_PLUGIN} for the SPANK plugin. Or, without Pyxis: {cure}"
         finding = fault(f"{hook.key} is not set, so {hook.if_absent}.", cure)
     elif any(os.path.lexists(each) and not os.access(each, os.R_OK) for each in scripts):
         return skipped(f"{hook.key} cannot be followed, since you cannot read it.", "Run as root.")
@@ -150,10 +181,10 @@ def _of_route(route: Route, hook: Hook) -> Iterator[Finding]:
         cure = "Install DynaPower again, with a Python that this node has."
         yield fault(f"{program} needs the missing {python}, so the hooks do nothing.", cure)
     elif not hook.is_roots:
-        yield from _open_to_owners(Path(program), python)
+        yield from open_to_owners(Path(program), python)
 
 
-def _open_to_owners(program: Path, python: Path | None) -> Iterator[Finding]:
+def open_to_owners(program: Path, python: Path | None) -> Iterator[Finding]:
     needed = [("the hook client", program, "rx"), *([("Python", python, "x")] if python else [])]
     if python and os.path.realpath(python.parent) == os.path.realpath(Path(sys.executable).parent):
         needed += [("Python's library", Path(os.__file__), "r")]

@@ -20,10 +20,13 @@ def check(survey: Survey) -> Iterator[Finding]:
     path = os.environ.get("PATH", os.defpath) if theirs is None else theirs
     whose = "this shell's PATH" if theirs is None else "the daemon's PATH"
     if found := shutil.which("squeue", path=path):
-        yield ok(f"{found} is on {whose}.")
+        yield ok(f"{found} is on {whose}, for jobs' QOS, time limits and missed ends.")
     else:
-        why = "so a job whose epilog is missed cannot be found to have ended"
-        yield warning(f"squeue is not on {whose}, {why}.", _CURE)
+        yield warning(
+            f"squeue is not on {whose}, so the daemon cannot learn a job's QOS or time limit, nor "
+            "that a job has ended whose epilog was missed.",
+            _CURE,
+        )
     asks_slurmd = survey.daemon is not None and survey.daemon.gpu_order == "slurm"
     if asks_slurmd and not shutil.which("slurmd", path=":".join([path, *SBIN])):
         yield fault(f"slurmd is not on {whose}, and gpu_order: slurm needs it.", _CURE)
