@@ -140,7 +140,7 @@ class World:
         return all(gpu.setting == Setting(FOUND_W) for gpu in self.gpus)
 
     def start_daemon(self):
-        records = self._stack.enter_context(Records(self.folder / "state"))
+        records = self._stack.enter_context(Records(self.folder / "state", self.clock.now))
         node = Node(self.config, lambda: FixedGpus(self.gpus), records, self.clock, InTurn())
         read_notes(node, self.notes)
         node.resume()

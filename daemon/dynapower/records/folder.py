@@ -1,11 +1,14 @@
 """Everything that a daemon keeps in its state folder."""
 
+import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Self
 
 from dynapower.control.governor import Conditions
 from dynapower.records import timings
+from dynapower.records.audit import Audit
 from dynapower.records.jobs import JOBS_FILE, JobBook
 from dynapower.records.journal import JOURNAL_FILE, Journal
 from dynapower.records.state_dir import holding, serving_from
@@ -15,8 +18,9 @@ from dynapower.records.store import STORE_FILE, ModelStore
 class Records:
     """With no folder, they are kept in memory. A full disk or a corrupt file stops none of them."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, now: Callable[[], float] = time.time) -> None:
         self._folder = folder
+        self.audit = Audit(now)
         with ExitStack() as stack:
             if folder:
                 stack.enter_context(serving_from(folder))
