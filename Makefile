@@ -50,7 +50,7 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	shellcheck slurm/*log .ci/run tests/system/debian-13
+	shellcheck slurm/*log .ci/run deploy/containers/enroot/*.sh tests/system/debian-13
 
 bench: $(VENV)/.tools
 	$(BIN)/python -m tests.benchmarks.savings $(BENCH_FLAGS)

@@ -29,7 +29,7 @@ static const struct job_option {
      "when to be done: 4h after the start, or 2030-01-31T08:00; limits are relaxed to make it",
      check_deadline},
     {"expected-runtime", "EXPECTED_RUNTIME", "TIME", "90min",
-     "how long the job takes at full power, such as 90min", check_duration},
+     "how long the job takes at full power, such as 90min", check_runtime},
     {"elasticity", "ELASTICITY", "0-100", "50",
      "how readily the job yields GPU power to the rest of the cluster", check_elasticity},
 };

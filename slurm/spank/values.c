@@ -8,6 +8,7 @@
 #define LETTERS "abcdefghijklmnopqrstuvwxyz"
 #define CAPITALS "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define TOO_LONG "has a value that is too long"
+#define NOT_A_SPAN "takes hours, minutes and seconds as in 1:30:00, or one number with its unit"
 enum { QUANTITY_BYTES = 40, MOST_NAME_LETTERS = 64 };
 
 struct quantity {
@@ -167,7 +168,7 @@ const char *check_energy(const char *value) {
                        "must be from 1J to 1e15J");
 }
 
-const char *check_duration(const char *value) {
+static const char *check_duration(const char *value) {
     return check_range(value, SECONDS, "takes one number, with one of the units s, min, h or d", 1,
                        366 * 86400.0, "must be from 1s to 366d");
 }
@@ -182,6 +183,29 @@ static int field(const char **at, const char *leads, int least, int most) {
         return -1;
     *at += 3;
     return number;
+}
+
+/* Also as Slurm writes a time limit in full: [D-]H:MM:SS. */
+const char *check_runtime(const char *value) {
+    if (!strchr(value, ':'))
+        return check_duration(value);
+    const char *at = value;
+    long hours = 0;
+    for (int part = 0; part < 2; part++) {
+        size_t digits = strspn(at, DIGITS);
+        if (digits < 1 || digits > 4)
+            return NOT_A_SPAN;
+        hours = 24 * hours + strtol(at, NULL, 10);
+        at += digits;
+        if (part || *at != '-')
+            break;
+        at++;
+    }
+    int minutes = field(&at, ":", 0, 59), seconds = field(&at, ":", 0, 59);
+    if (minutes < 0 || seconds < 0 || *at)
+        return NOT_A_SPAN;
+    long all_s = (hours * 60 + minutes) * 60 + seconds;
+    return all_s < 1 || all_s > 366 * 86400L ? "must be from 1s to 366d" : NULL;
 }
 
 /* 20YY-MM-DDTHH:MM, and perhaps seconds and a zone. */

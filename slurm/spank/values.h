@@ -12,7 +12,7 @@ const char *check_limit(const char *value);
 const char *check_clock(const char *value);
 const char *check_energy(const char *value);
 const char *check_deadline(const char *value);
-const char *check_duration(const char *value);
+const char *check_runtime(const char *value);
 const char *check_elasticity(const char *value);
 
 #endif

@@ -144,3 +144,12 @@ def test_a_step_brings_its_options_and_the_task_hooks_then_stand_down(running):
 def test_one_step_speaks_for_a_job_even_with_no_daemon(site, step, node, served, speaks):
     lines = as_the_plugin(site, "step-start", step, node, SLURM_DYNAPOWER_SERVED=served)
     assert lines[1:] == ["summary"] * speaks
+
+
+def test_no_variable_of_a_users_keeps_the_prolog_from_being_heard(site, rig):
+    site.configure(policies=[{"name": "held", "power_limit": "300W", "mandatory": True}])
+    junk = {f"SPANK_DYNAPOWER_{n}\udcff{'X' * 300}": "\N{ROCKET}" * 300 for n in range(200)}
+    unlimited = {"SLURM_JOB_START_TIME": "1000", "SLURM_JOB_END_TIME": str(1000 + 365 * 86400)}
+    site.start().hook("prolog", policy="\N{ROCKET}" * 2000, **junk, **unlimited)
+    wait_for(lambda: 300 in rig.limits_w)
+    assert "time_limit_s" not in site.get("/v1/jobs/1")

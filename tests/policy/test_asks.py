@@ -38,6 +38,7 @@ def test_each_ask_is_read_in_its_own_unit():
     assert (asks.energy_budget, asks.expected_runtime, asks.elasticity) == (7.2e6, 5400, 0)
     due_s = datetime(2030, 1, 31, 8, tzinfo=UTC).timestamp()
     assert [asks.deadline.seconds_after(due_s + off_s) for off_s in (-3600, 3600)] == [3600, 1]
+    assert read_asks({"expected_runtime": "1-01:30:00"}).expected_runtime == 25.5 * 3600
     assert read_asks({"deadline": "6h"}).deadline.seconds_after(due_s) == 6 * 3600
 
 

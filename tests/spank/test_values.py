@@ -19,7 +19,16 @@ USUAL = {
         *("4h", "90 min", "2d", "2030-01-31T08:00", "2028-02-29 23:59:59"),
         *("2030-12-01T08:00Z", "2030-06-30T08:00:30+05:30"),
     ],
-    "expected-runtime": ["90min", "1.5h", "1s", "366d", "2 days", "1000ms"],
+    "expected-runtime": [
+        "90min",
+        "1:30:00",
+        "2-00:00:00",
+        "1.5h",
+        "1s",
+        "366d",
+        "2 days",
+        "1000ms",
+    ],
     "elasticity": ["0", "50", "100", "+7", "50.0"],
 }
 PIECES = [
@@ -91,7 +100,7 @@ def test_a_refusal_names_the_option_the_cause_and_an_example_that_passes(sanitiz
         ("clock-ceiling", "1.4"): "from 100MHz",
         ("energy-budget", "2kW"): "kWh",
         ("power-deadline", "2030-02-29T08:00"): "a moment such as",
-        ("expected-runtime", "1:30:00"): "units s, min, h or d",
+        ("expected-runtime", "1:30"): "as in 1:30:00",
         ("elasticity", "1e99"): "0 to 100",
         ("power-policy", "eco;%n\nid"): "one name",
         ("power-policy", "--gres"): "needs a policy's name",

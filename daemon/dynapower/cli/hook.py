@@ -28,6 +28,9 @@ from dynapower.text import printable
 DEADLINE_S, ANSWER_WITHIN_S = 2.7, 2.3
 # The plugin gives the prolog each of its options under this prefix.
 _OPTION = "SPANK_DYNAPOWER_"
+MOST_OPTIONS = 16
+# Slurm gives a job with no time limit a year.
+UNLIMITED_S = 365 * 86400
 
 Environment = Mapping[str, str]
 
@@ -49,13 +52,9 @@ def prolog(client: Client, job_id: str, slurm: Environment) -> None:
             slurm.get("SLURM_JOB_RESTART_COUNT") or slurm.get("SLURM_RESTART_COUNT") or 0
         ),
         "slurm_conf": slurm.get("SLURM_CONF", ""),
-        "options": {
-            name.removeprefix(_OPTION).lower(): _text(slurm, name)
-            for name in slurm
-            if name.startswith(_OPTION)
-        },
+        "options": _options(slurm),
         "qos": _text(slurm, "SLURM_JOB_QOS") or None,
-        "ends_at_s": int(slurm.get("SLURM_JOB_END_TIME") or 0) or None,
+        "ends_at_s": _ends_at_s(slurm),
     }
     with _or_leave_note(client, job_id, job):
         client.call("PUT", f"/v1/jobs/{job_id}", job)
@@ -133,6 +132,17 @@ def _prepare(
             print(f"export {name}={value}")
     for notice in notices if speaks else ():
         print(f"print dynapower: {printable(notice, 500)}")
+
+
+def _options(slurm: Environment) -> dict[str, str]:
+    """A user can set any such variable, and must not get the daemon to refuse the job that way."""
+    names = [name for name in slurm if name.startswith(_OPTION)][:MOST_OPTIONS]
+    return {printable(name.removeprefix(_OPTION).lower(), 64): _text(slurm, name) for name in names}
+
+
+def _ends_at_s(slurm: Environment) -> int | None:
+    start_s, end_s = (int(slurm.get(f"SLURM_JOB_{each}_TIME") or 0) for each in ("START", "END"))
+    return end_s if 0 < end_s - start_s < UNLIMITED_S else None
 
 
 def _summary(client: Client, job_id: str) -> list[str]:

@@ -13,6 +13,17 @@ from dynapower.text import did_you_mean, printable
 # Each value as its owner typed it, by the key.
 Typed = Mapping[str, str]
 
+_SPAN = re.compile(r"(?:(\d{1,4})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", re.ASCII)
+
+
+def _parse_runtime(text: str) -> float:
+    """Also as Slurm writes a time limit in full. 1:30 is refused, since Slurm reads it as 90 s."""
+    if parts := _SPAN.fullmatch(text.strip()):
+        days, hours, minutes, seconds = (int(part or 0) for part in parts.groups())
+        text = f"{((days * 24 + hours) * 60 + minutes) * 60 + seconds}s"
+    return units.parse_duration(text)
+
+
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "policy": str.strip,
     "max_slowdown": units.parse_slowdown,
@@ -20,7 +31,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "clock_ceiling": units.parse_mhz,
     "energy_budget": units.parse_joules,
     "deadline": units.parse_deadline,
-    "expected_runtime": units.parse_duration,
+    "expected_runtime": _parse_runtime,
     "elasticity": units.parse_elasticity,
     "sm_concurrency": units.parse_share,
     "memory_bandwidth": units.parse_share,
