@@ -7,7 +7,7 @@ from pathlib import Path
 from dynapower.errors import DynaPowerError
 
 
-def read_text(path: Path, most_bytes: int) -> str:
+def read_text(path: Path, most_bytes: int, errors: str = "strict") -> str:
     try:
         with path.open("rb") as file:
             raw = file.read(most_bytes + 1)
@@ -17,9 +17,9 @@ def read_text(path: Path, most_bytes: int) -> str:
         raise DynaPowerError(f"{path} is larger than the limit of {most_bytes // 10**6} MB")
     is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return raw.decode("utf-16" if is_wide else "utf-8-sig")
+        return raw.decode("utf-16" if is_wide else "utf-8-sig", errors)
     except UnicodeDecodeError as error:
-        line = raw[: error.start].count(b"\n") + 1
+        line = len(error.object[: error.start + 1].splitlines())
         raise DynaPowerError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8") from error
 
 

@@ -146,7 +146,8 @@ def test_the_examples_and_the_pages_configs_pass_the_check_in_policies_d(tmp_pat
     (tmp_path / "config.yaml").write_text("version: 1")
     command = ["dynapower", "policy", "check", "--json", tmp_path / "config.yaml"]
     done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    (doubt,) = done.stderr.splitlines()  # the page and the examples each have one for GROMACS
+    assert (done.returncode, "gromacs never matches" in doubt) == (0, True)
     names = {policy["name"] for policy in json.loads(done.stdout)["policies"]}
     assert names >= {"gromacs", "training", "llm-serving", "gromacs_policy", "cfd"}
 

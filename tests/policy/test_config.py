@@ -1,13 +1,14 @@
 import math
 import re
+from functools import partial
 
 import pytest
 
 from dynapower.errors import DynaPowerError
 from dynapower.policy.asks import asked_in
-from dynapower.policy.config import load_config
 from dynapower.policy.facts import JobFacts
 from dynapower.policy.matching import choose
+from tests.support.configs import load_text
 from tests.support.needs import ROOT
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 9))
@@ -15,14 +16,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for 
 
 @pytest.fixture
 def load(tmp_path):
-    def load(text, **more):
-        (tmp_path / "policies.d").mkdir(exist_ok=True)
-        for name, content in more.items():
-            (tmp_path / "policies.d" / f"{name}.yaml").write_text(content)
-        (tmp_path / "config.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load_config(tmp_path / "config.yaml")
-
-    return load
+    return partial(load_text, tmp_path)
 
 
 def test_the_built_in_policies(load):
@@ -94,7 +88,7 @@ def test_a_file_from_windows_is_read(load, encoding):
             "policies: [{name: a, probe: no, phases: [{name: b, kernels: k, max_slowdown: 1%}]}]",
             r":1: .* cannot be seen with probe: false",
         ),
-        ("version: 2", r":1: .* Install a newer one"),
+        ("version: 2", r":1: .* install a newer one"),
         ("- a list", r":1: write keys and values"),
         pytest.param("a: " + "[" * 50, r":1: nested deeper", id="deep"),
         pytest.param(BOMB, r":\d+: more than the limit", id="aliases"),

@@ -48,6 +48,7 @@ def test_other_quantities(parse, text, value):
         (parse_limit, "0.8", "too low"),
         (parse_limit, "120%", "at most 100%"),
         (parse_limit, "1,200W", "not a limit"),
+        (parse_limit, "0,3 kW", "decimals with a point"),
         (parse_limit, "nan", "not a limit"),
         (parse_seconds, "10", "needs one of the units"),
     ],

@@ -1,43 +1,27 @@
 """Loads the configuration: the main file, policies.d beside it, and the built-in policies."""
 
-import grp
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
-
-from pydantic import ValidationError
+from typing import TypeVar
 
 from dynapower.errors import DynaPowerError
+from dynapower.files import read_text
 from dynapower.policy import schema
 from dynapower.policy.applications import completed
-from dynapower.policy.document import Document, Place
-from dynapower.policy.reach import phase_doubts
+from dynapower.policy.document import MOST_BYTES, Document, Tally
+from dynapower.policy.folder import Listing, list_policy_files
+from dynapower.policy.layout import keys_of
+from dynapower.policy.mistakes import validated
+from dynapower.policy.size import Size
 from dynapower.text import did_you_mean, printable
 
 BUILT_IN = Path(__file__).with_name("builtin.yaml")
 PROFILES = Path(__file__).with_name("applications.yaml")
-MOST_FILES, MOST_PROBLEMS = 200, 20
 
-_File = TypeVar("_File", bound=schema.PolicyFile)
-_SECTIONS: dict[str | int, type[schema.Section]] = {
-    "daemon": schema.Daemon,
-    "global": schema.Global,
-    "policies": schema.Policy,
-    "match": schema.Match,
-    "phases": schema.Phase,
-    "permissions": schema.Permission,
-    "applications": schema.Application,
-}
-_WORDING = {
-    "missing": "this is required",
-    "model_type": "write keys and values here",
-    "tuple_type": "write a list here, each item starting with '- '",
-    "string_type": "write one word or line of text here",
-    "path_type": "write a path here",
-    "bool_parsing": "write true or false",
-    "bool_type": "write true or false",
-}
+_Named = TypeVar("_Named", schema.Policy, schema.Application)
 
 
 @dataclass(frozen=True)
@@ -48,6 +32,12 @@ class Config:
     policies: Mapping[str, schema.Policy]
     permissions: tuple[schema.Permission, ...] = ()
     applications: tuple[schema.Application, ...] = ()
+    # FILE:LINE of the site's own items: ("policies", name in lower case), ("permissions", index),
+    # ("global", key) and so on.
+    origins: Mapping[tuple[str, str | int], str] = field(default_factory=dict, compare=False)
+    strays: tuple[Path, ...] = field(default=(), compare=False)
+    # A file of policies.d, read without the main file's settings.
+    is_fragment: bool = False
 
     def tests(self, key: str) -> bool:
         """Whether any `match` looks at that fact."""
@@ -62,109 +52,106 @@ class Config:
 
     def doubts(self) -> Iterator[str]:
         """What is allowed, but is likely a slip."""
-        for group in dict.fromkeys(self.daemon.groups):
-            try:
-                grp.getgrnam(group)
-            except (KeyError, ValueError):
-                key = "run_group" if group == self.daemon.run_group else "daemon"
-                yield f"{key}: this machine has no group {printable(group, 70)!r}"
-        for policy in self.policies.values():
-            yield from phase_doubts(policy, self.site, self.applications)
+        from dynapower.policy.doubts import doubts_of  # which imports this module
+
+        return doubts_of(self)
 
 
 def load_config(path: Path | None) -> Config:
     """With no path, the defaults and built-in policies. A file in policies.d is read alone."""
-    main, documents = schema.ConfigFile.model_validate({}), []
-    if path and path.absolute().parent.name == "policies.d":
-        documents.append(Document(path))
-        main = main.model_copy(update=dict(_validate(documents[0], schema.PolicyFile)))
+    main, listing, found = schema.ConfigFile.model_validate({}), Listing([], []), _Gathering()
+    is_fragment = path is not None and path.absolute().parent.name == "policies.d"
+    if path and is_fragment:
+        listing.read.append(path)
     elif path:
-        documents.append(Document(path))
-        main = _validate(documents[0], schema.ConfigFile)
-        documents += [Document(extra) for extra in _policy_files(path)]
-    policies: dict[str, schema.Policy] = {}
-    places: dict[str, str] = {}
-    profiles: dict[str, schema.Application] = {}
-    for document in documents:
-        file = main if document is documents[0] else _validate(document, schema.PolicyFile)
-        for index, policy in enumerate(file.policies):
-            key, where = policy.name.lower(), document.where(("policies", index, "name"))
-            if key in policies:
-                raise DynaPowerError(f"{where}: {policy.name} is also defined at {places[key]}")
-            policies[key], places[key] = policy, where
-        profiles |= {profile.name.lower(): profile for profile in file.applications}
-    for profile in _validate(Document(PROFILES), schema.PolicyFile).applications:
-        profiles.setdefault(profile.name, profile)
-    applications = tuple(profiles.values())
-    policies = {key: completed(policy, applications) for key, policy in policies.items()}
-    for policy in _validate(Document(BUILT_IN), schema.PolicyFile).policies:
+        main = found.read_main(path)
+        listing = list_policy_files(path.parent / "policies.d")
+    for extra in listing.read:
+        found.read_extra(extra)
+    for profile in validated(Document(PROFILES), schema.PolicyFile).applications:
+        found.profiles.setdefault(profile.name, profile)
+    profiles = tuple(found.profiles.values())
+    policies = {key: completed(policy, profiles) for key, policy in found.policies.items()}
+    for policy in validated(Document(BUILT_IN), schema.PolicyFile).policies:
         policies.setdefault(policy.name, policy)
     default = main.site.default_policy
     if default is not None and default.lower() not in policies:
-        where = documents[0].where(("global", "default_policy"))
         problem = f"default_policy: there is no policy named {printable(default, 70)!r}"
-        raise DynaPowerError(f"{where}: {problem}.{did_you_mean(default, policies)}")
-    return Config(main.daemon, main.site, policies, main.permissions, applications)
+        advice = did_you_mean(default, policies) or f" Choose from {printable(', '.join(policies))}"
+        raise DynaPowerError(f"{found.origins['global', 'default_policy']}: {problem}.{advice}")
+    notes = found.origins, tuple(listing.strays), is_fragment
+    return Config(main.daemon, main.site, policies, main.permissions, profiles, *notes)
+
+
+class _Gathering:
+    """What a site's files give together."""
+
+    def __init__(self) -> None:
+        self.policies: dict[str, schema.Policy] = {}
+        self.profiles: dict[str, schema.Application] = {}
+        self.origins: dict[tuple[str, str | int], str] = {}
+        self._tally, self._size = Tally(), Size()
+
+    def read_main(self, path: Path) -> schema.ConfigFile:
+        document = Document(path, self._tally)
+        main = validated(document, schema.ConfigFile)
+        self._add(document, main)
+        places: list[tuple[str, str | int]] = [
+            *(("daemon", key) for key in keys_of(schema.Daemon)),
+            *(("global", key) for key in keys_of(schema.Global)),
+            *(("permissions", index) for index in range(len(main.permissions))),
+        ]
+        self.origins |= {place: document.where(place) for place in places}
+        return main
+
+    def read_extra(self, path: Path) -> None:
+        document = Document(path, self._tally)
+        self._add(document, validated(document, schema.PolicyFile))
+
+    def _add(self, document: Document, file: schema.PolicyFile) -> None:
+        self._size.add(document, file)
+        self._add_named(document, "policies", file.policies, self.policies)
+        self._add_named(document, "applications", file.applications, self.profiles)
+
+    def _add_named(
+        self, document: Document, kind: str, items: tuple[_Named, ...], known: dict[str, _Named]
+    ) -> None:
+        for index, item in enumerate(items):
+            key, where = item.name.lower(), document.where((kind, index, "name"))
+            if key in known:
+                problem = f"{item.name} is also defined at {self.origins[kind, key]}"
+                raise DynaPowerError(f"{where}: {problem}. Rename one, or delete it")
+            known[key], self.origins[kind, key] = item, where
 
 
 def load_daemon_section(path: Path | None) -> schema.Daemon:
-    """A mistake in a policy must not keep anyone from the daemon's records."""
+    """A mistake elsewhere in the file must not keep anyone from the daemon's records."""
     if path is None:
         return schema.Daemon()
-    document = Document(path)
-    if isinstance(document.content, dict):
-        kept = (key for key in document.content if key not in (_SECTIONS.keys() - {"daemon"}))
-        document.content = {key: document.content[key] for key in kept}
-        document.blanks = [place for place in document.blanks if place[0] == "daemon"]
-    return _validate(document, schema.ConfigFile).daemon
-
-
-def _policy_files(path: Path) -> list[Path]:
-    folder = path.parent / "policies.d"
     try:
-        found = sorted(folder.iterdir()) if folder.is_dir() else []
-    except OSError as error:
-        raise DynaPowerError(f"cannot read {folder}: {error.strerror}") from error
-    found = [p for p in found if p.suffix in (".yaml", ".yml") and not p.name.startswith(".")]
-    if len(found) > MOST_FILES:
-        raise DynaPowerError(f"{folder} holds more than the limit of {MOST_FILES} files")
-    return found
+        document = Document(path)
+    except DynaPowerError:
+        text = _daemon_lines(read_text(path, 4 * MOST_BYTES, errors="replace"))
+        if not text.strip() or "\N{REPLACEMENT CHARACTER}" in re.sub(r"#.*", "", text):
+            raise
+        document = Document(path, text=text)
+    if isinstance(content := document.content, dict):
+        document.content = {key: content[key] for key in content if _is_for_daemon(key)}
+        if isinstance(site := content.get("global"), dict):
+            document.content["global"] = {key: site[key] for key in site if _is_for_daemon(key)}
+    return validated(document, schema.ConfigFile).daemon
 
 
-def _validate(document: Document, model: type[_File]) -> _File:
-    # A section may be empty. A setting left blank, such as a ceiling, is likely a slip.
-    problems = [
-        f"{document.where(place)}: {printable(str(place[-1]), 60)} has no value"
-        for place in document.blanks
-        if place[-1] not in _SECTIONS
-    ]
-    try:
-        file = model.model_validate(document.content)
-        if not problems:
-            return file
-    except ValidationError as error:
-        found = error.errors(include_url=False)
-        problems += [f"{document.where(e['loc'])}: {_explain(e, model)}" for e in found[:100]]
-    raise DynaPowerError("\n".join(problems[:MOST_PROBLEMS]))
+def _is_for_daemon(key: str) -> bool:
+    """A misspelt or misplaced key counts, or the default folder would be used in silence."""
+    return bool(get_close_matches(key[:40].lower(), ["daemon", *keys_of(schema.Daemon)], 1, 0.75))
 
 
-def _explain(error: Mapping[str, Any], top: type[schema.Section]) -> str:
-    place: Place = error["loc"]
-    keys = [key for key in place if isinstance(key, str)]
-    if error["type"] == "extra_forbidden":
-        section = _SECTIONS[keys[-2]] if len(keys) > 1 else top
-        return _unknown_key(keys[-1], section)
-    problem = _WORDING.get(error["type"]) or error["msg"].removeprefix("Value error, ")
-    return f"{keys[-1]}: {problem}" if keys else problem
-
-
-def _unknown_key(key: str, section: type[schema.Section]) -> str:
-    known = [field.alias or name for name, field in section.model_fields.items()]
-    homes = [name for name, other in _SECTIONS.items() if key in other.model_fields]
-    if homes:
-        advice = f" It belongs under {homes[0]}."
-    elif section is schema.PolicyFile and key in _SECTIONS:
-        advice = " It belongs in the main file."
-    else:
-        advice = did_you_mean(key, known) or f" The keys here are {', '.join(known)}."
-    return f"unknown key {printable(key, 60)!r}.{advice}"
+def _daemon_lines(text: str) -> str:
+    """Every other line is left blank, so that each keeps its number."""
+    lines, is_kept = [], False
+    for line in re.split(r"\r\n?|\n", text):
+        if key := re.match(r"[\"']?([\w-]+)[\"']? *:", line):
+            is_kept = _is_for_daemon(key[1])
+        lines.append(line * is_kept)
+    return "\n".join(lines)

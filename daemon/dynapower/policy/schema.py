@@ -4,7 +4,7 @@ import ipaddress
 import math
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -36,6 +36,7 @@ from dynapower.policy.units import (
 from dynapower.text import printable
 
 GpuOrder = Literal["slurm", "minor", "pci"]
+_Phase = TypeVar("_Phase", bound="PhaseSigns")
 
 
 class Address(NamedTuple):
@@ -69,6 +70,12 @@ def _absolute(path: Path) -> Path:
     return path
 
 
+def _short_enough(seconds: float) -> float:
+    if seconds > 1e-3:
+        raise ValueError("write 1ms or less, such as 2us")
+    return seconds
+
+
 def _long_enough(seconds: float) -> float:
     if seconds < 3600:
         raise ValueError("write 1h or more, such as 90d")
@@ -79,11 +86,27 @@ def _lowered(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
+def _split_at_commas(value: object) -> object:
+    """`a,b` is two names, as in Slurm's own files. A comma in [ ], < > or ( ) is the pattern's."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        return items
+    parts = (re.findall(r"(?:\[[^][]*\]|[<(].*|[^,])+", item) or [""] for item in items)
+    return [part.strip() for each in parts for part in each]
+
+
+def _each_once(phases: tuple[_Phase, ...]) -> tuple[_Phase, ...]:
+    names = [phase.name.lower() for phase in phases]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"there are two phases named {twice[0]}. Rename one, or delete it")
+    return phases
+
+
 def _slowdown_text(share: float) -> str:
     return "unbounded" if share == math.inf else f"{share * 100:.15g}%"
 
 
-_AnyCase = BeforeValidator(_lowered)
+_AnyCase, _Distinct = BeforeValidator(_lowered), AfterValidator(_each_once)
 Name = Annotated[str, AfterValidator(_name)]
 FullPath = Annotated[Path, AfterValidator(_absolute)]
 # A job's record keeps its terms as a file would state them.
@@ -94,10 +117,9 @@ Duration = Annotated[float, PlainValidator(parse_duration), PlainSerializer(lamb
 Joules = Annotated[float, PlainValidator(parse_joules), PlainSerializer(lambda j: f"{j!r}J")]
 Share = Annotated[float, PlainValidator(parse_share), PlainSerializer(_slowdown_text)]
 Celsius = Annotated[float, PlainValidator(parse_celsius)]
+_Pattern = Annotated[str, Field(min_length=1, max_length=512)]
 Patterns = Annotated[
-    tuple[Annotated[str, Field(min_length=1, max_length=512)], ...],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    Field(max_length=1000),
+    tuple[_Pattern, ...], Field(max_length=1000), BeforeValidator(_split_at_commas)
 ]
 
 
@@ -166,19 +188,23 @@ class Global(Section):
     allow_clock_control: bool = False
     host_power: Annotated[float, PlainValidator(parse_watts)] = 0.0
     probe: bool = True
-    probe_cost: Annotated[Seconds, Field(le=1e-3)] = 2e-6
+    probe_cost: Annotated[Seconds, AfterValidator(_short_enough)] = 2e-6
     spinning_kernels: Patterns = ()
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         self._at_most_one("default_policy", "default_power_limit")
         low, high = self.min_power_limit, self.max_power_limit
-        if low and low.is_share == high.is_share and low.amount > high.amount:
-            raise ValueError(f"min_power_limit ({low}) is above max_power_limit ({high})")
+        if low and low.is_above(high):
+            problem = f"min_power_limit ({low}) is above max_power_limit ({high})"
+            raise ValueError(f"{problem}. Lower the one, or raise the other")
         return self
 
 
 class Match(Section):
+    # Case counts in these. Slurm lowers the names of accounts and QOS, and only those.
+    EXACT: ClassVar = ("user", "partition")
+
     partition: Patterns = ()
     account: Patterns = ()
     qos: Patterns = ()
@@ -218,14 +244,7 @@ class Application(Section):
     name: Name
     description: str = ""
     programs: Patterns = ()
-    phases: Annotated[tuple[PhaseSigns, ...], Field(max_length=32)] = ()
-
-    @model_validator(mode="after")
-    def _has_distinct_phases(self) -> Self:
-        names = [phase.name.lower() for phase in self.phases]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"{self.name} has two phases named {twice[0]}")
-        return self
+    phases: Annotated[tuple[PhaseSigns, ...], Field(max_length=32), _Distinct] = ()
 
 
 class Rule(Section):
@@ -276,7 +295,7 @@ class Policy(Rule):
     application: Patterns = ()
     match: Match = Match()
     mandatory: bool = False
-    phases: Annotated[tuple[Phase, ...], Field(max_length=32)] = ()
+    phases: Annotated[tuple[Phase, ...], Field(max_length=32), _Distinct] = ()
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -290,9 +309,6 @@ class Policy(Rule):
             raise ValueError(f"{problem}: a job's own word decides those")
         if self.probe is False and self.needs_kernels:
             raise ValueError(f"{self.name} names kernels, which cannot be seen with probe: false")
-        names = [phase.name for phase in self.phases]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"{self.name} has two phases named {twice[0]}")
         return self
 
     @property
@@ -327,8 +343,8 @@ class Policy(Rule):
 
 
 def _known_version(value: Any) -> int:
-    if value != "1":
-        raise ValueError("this DynaPower reads version 1 only. Install a newer one")
+    if value not in ("1", "1.0"):
+        raise ValueError("this DynaPower reads version 1 only. Write 1, or install a newer one")
     return 1
 
 
@@ -341,4 +357,4 @@ class PolicyFile(Section):
 class ConfigFile(PolicyFile):
     daemon: Daemon = Daemon()
     site: Global = Field(Global(), alias="global")
-    permissions: Annotated[tuple[Permission, ...], Field(max_length=1000)] = ()
+    permissions: Annotated[tuple[Permission, ...], Field(max_length=100)] = ()

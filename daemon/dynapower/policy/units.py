@@ -10,11 +10,11 @@ from dynapower.errors import DynaPowerError
 from dynapower.text import printable
 
 _QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?) ?([^\d\s.,+-]*)", re.ASCII)
-_WATTS = {"": 1.0, "w": 1.0, "watt": 1.0, "watts": 1.0, "kw": 1e3}
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6, "ms": 1e-3, "s": 1.0}
-_SECONDS |= {"sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0, "days": 86400.0}
-_MHZ = {"": 1.0, "mhz": 1.0, "ghz": 1e3}
-_JOULES = {"j": 1.0, "kj": 1e3, "mj": 1e6, "wh": 3600.0, "kwh": 3.6e6, "mwh": 3.6e9}
+WATTS = {"": 1.0, "w": 1.0, "watt": 1.0, "watts": 1.0, "kw": 1e3}
+SECONDS = {"ns": 1e-9, "us": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6, "ms": 1e-3, "s": 1.0}
+SECONDS |= {"sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0, "days": 86400.0}
+MHZ = {"": 1.0, "mhz": 1.0, "ghz": 1e3}
+JOULES = {"j": 1.0, "kj": 1e3, "mj": 1e6, "wh": 3600.0, "kwh": 3.6e6, "mwh": 3.6e9}
 _MOMENT = re.compile(r"20\d\d-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?(Z|[+-]\d\d:\d\d)?", re.ASCII)
 LONGEST_S = 366 * 86400.0
 
@@ -33,11 +33,16 @@ class Limit:
     def watts(self, highest_w: float) -> float:
         return self.amount * highest_w if self.is_share else self.amount
 
+    def is_above(self, other: "Limit") -> bool:
+        """On any GPU."""
+        return self.is_share == other.is_share and self.amount > other.amount
+
     def __str__(self) -> str:
         return f"{self.amount * 100:g}%" if self.is_share else f"{self.amount:g}W"
 
     def exact(self) -> str:
-        return f"{self.amount * 100:.15g}%" if self.is_share else f"{self.amount:.15g}W"
+        watts = repr(self.amount).removesuffix(".0")
+        return f"{self.amount * 100:.15g}%" if self.is_share else f"{watts}W"
 
 
 @dataclass(frozen=True)
@@ -54,9 +59,9 @@ class Deadline:
 
 def parse_watts(value: object) -> float:
     number, unit = _split(value, "a power such as 300W")
-    if unit not in _WATTS:
+    if unit not in WATTS:
         raise UnitError(f"{_shown(value)} is not a power. Write watts, such as 300W or 0.3kW")
-    return number * _WATTS[unit]
+    return number * WATTS[unit]
 
 
 def parse_limit(value: object) -> Limit:
@@ -64,7 +69,7 @@ def parse_limit(value: object) -> Limit:
     if unit == "%":
         if not 0 < number <= 100:
             raise UnitError(f"{_shown(value)} must be above 0% and at most 100%")
-        return Limit(number / 100, is_share=True)
+        return Limit(_fraction(number), is_share=True)
     watts = parse_watts(value)
     if watts <= 1:
         raise UnitError(f"{_shown(value)} is too low. Write watts (300W) or a share (80%)")
@@ -82,14 +87,14 @@ def parse_slowdown(value: object) -> float:
         raise UnitError(f"{_shown(value)} is ambiguous. Write it with a percent sign, such as 5%")
     if unit not in ("", "%"):
         raise UnitError(f"{_shown(value)} is not a slowdown. Write a share, such as 5%")
-    return number / 100
+    return _fraction(number)
 
 
 def parse_seconds(value: object) -> float:
     number, unit = _split(value, "a time such as 90s, 10min or 1h")
-    if unit not in _SECONDS and (unit or number):
+    if unit not in SECONDS and (unit or number):
         raise UnitError(f"{_shown(value)} needs one of the units ns, us, ms, s, min, h or d")
-    return number * _SECONDS.get(unit, 1.0)
+    return number * SECONDS.get(unit, 1.0)
 
 
 def parse_duration(value: object) -> float:
@@ -114,18 +119,18 @@ def parse_deadline(value: object) -> Deadline:
 
 def parse_mhz(value: object) -> int:
     number, unit = _split(value, "a clock such as 1200MHz")
-    if unit not in _MHZ or not 100 <= number * _MHZ[unit] <= 10_000:
+    if unit not in MHZ or not 100 <= number * MHZ[unit] <= 10_000:
         raise UnitError(f"{_shown(value)} is not a GPU's clock. Write it as 1200MHz or 1.2GHz")
-    return round(number * _MHZ[unit])
+    return round(number * MHZ[unit])
 
 
 def parse_joules(value: object) -> float:
     number, unit = _split(value, "an energy such as 2kWh")
-    if unit not in _JOULES:
+    if unit not in JOULES:
         raise UnitError(f"{_shown(value)} needs one of the units J, kJ, MJ, Wh, kWh or MWh")
-    if not 1 <= number * _JOULES[unit] <= 1e15:
+    if not 1 <= number * JOULES[unit] <= 1e15:
         raise UnitError(f"{_shown(value)} must be from 1J to 1e15J")
-    return number * _JOULES[unit]
+    return number * JOULES[unit]
 
 
 def parse_elasticity(value: object) -> int:
@@ -139,7 +144,7 @@ def parse_share(value: object) -> float:
     number, unit = _split(value, "a share such as 50%")
     if unit != "%" or not 0 < number <= 100:
         raise UnitError(f"{_shown(value)} is not a share above 0% and up to 100%, such as 50%")
-    return number / 100
+    return _fraction(number)
 
 
 def parse_celsius(value: object) -> float:
@@ -158,10 +163,17 @@ def _split(value: object, wanted: str) -> tuple[float, str]:
         text = " ".join(unicodedata.normalize("NFKC", str(value)).lower().split())
         found = _QUANTITY.fullmatch(text)
     if not found:
-        raise UnitError(f"{_shown(value)} is not {wanted}")
+        has_comma = isinstance(value, str) and re.match(r"\s*\d+,\d", value)
+        cure = ". Write decimals with a point, and thousands with no comma" if has_comma else ""
+        raise UnitError(f"{_shown(value)} is not {wanted}{cure}")
     if float(found[1]) < 0:
         raise UnitError(f"{_shown(value)} must not be negative")
     return float(found[1]), found[2]
+
+
+def _fraction(percent: float) -> float:
+    """One that comes back the same once it is written as a percentage, as a job's record does."""
+    return float(f"{min(max(percent, 1e-90), 1e90):.15g}") / 100 if percent else 0.0
 
 
 def _shown(value: object) -> str:
