@@ -189,7 +189,10 @@ static int field(const char **at, const char *leads, int least, int most) {
 const char *check_runtime(const char *value) {
     if (!strchr(value, ':'))
         return check_duration(value);
-    const char *at = value;
+    char text[MOST_VALUE_BYTES + 1];
+    if (!tidy(value, text, sizeof text))
+        return TOO_LONG;
+    const char *at = text;
     long hours = 0;
     for (int part = 0; part < 2; part++) {
         size_t digits = strspn(at, DIGITS);
