@@ -21,7 +21,7 @@ from dynapower.cli.step import (
     option_variables,
     read_step,
 )
-from dynapower.defaults import CONFIG, DISABLED
+from dynapower.defaults import CONFIG, DISABLED, RELAY
 from dynapower.text import printable
 
 # The scripts in slurm/ kill this process at 3 s, and the plugin at 2.8 s.
@@ -177,12 +177,13 @@ def _run(name: str) -> None:
     if name in STEP_HOOKS and not sys.stdin.isatty():
         with suppress(Refused, Unreachable):
             step = read_step(sys.stdin.buffer.read())
-            STEP_HOOKS[name](Client(timeout_s=ANSWER_WITHIN_S), step)
+            if RELAY not in step.environ:
+                STEP_HOOKS[name](Client(timeout_s=ANSWER_WITHIN_S), step)
     elif name not in HOOKS:
         print(f"usage: dynapower-hook {{{','.join(HOOKS)}}}", file=sys.stderr)
     elif not (job_id.isascii() and job_id.isdigit()):
         print("dynapower-hook: SLURM_JOB_ID is not set. Slurm runs this command", file=sys.stderr)
-    elif not os.path.lexists(Path(CONFIG).with_name(DISABLED)):
+    elif RELAY not in os.environ and not os.path.lexists(Path(CONFIG).with_name(DISABLED)):
         try:
             HOOKS[name](Client(timeout_s=ANSWER_WITHIN_S), job_id, os.environ)
         except (Refused, Unreachable):
