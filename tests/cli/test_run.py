@@ -81,5 +81,7 @@ def test_inside_a_slurm_job_the_command_is_left_alone(running, rig):
 def test_with_no_daemon_the_command_runs_in_the_environment_given(site):
     site.environment = {name: site.environment[name] for name in ("PATH", "DYNAPOWER_SOCKET")}
     done = run(site, "--policy", "eco", "env")
-    assert dict(line.split("=", 1) for line in done.stdout.splitlines()) == site.environment
+    environ = dict(line.split("=", 1) for line in done.stdout.splitlines())
+    assert environ.pop("DYNAPOWER_JOB").startswith("run-")
+    assert environ == site.environment
     assert "runs unmanaged" in done.stderr

@@ -1,17 +1,21 @@
 """`dynapower run`: what the four hooks do, around one command."""
 
+import inspect
 import os
 import shlex
 import signal
 import subprocess
-from pathlib import Path, PurePath
+from collections.abc import Callable
+from pathlib import PurePath
 from typing import Annotated
 
 import typer
 
+from dynapower.cli import asks
 from dynapower.cli.client import Client, Refused, Unreachable
 from dynapower.cli.console import say
 from dynapower.cli.injection import inherited, start_task
+from dynapower.cli.surroundings import JOB, environment_as_given
 from dynapower.errors import DynaPowerError
 from dynapower.text import printable
 
@@ -19,12 +23,29 @@ _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
 
+def _with_asks(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads the signature, so there the options take the place of `**given`."""
+    signature = inspect.signature(command)
+    *own, _ = signature.parameters.values()
+    options = [
+        inspect.Parameter(
+            each.key,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[str | None, typer.Option(metavar=each.metavar, help=each.help)],
+        )
+        for each in asks.OPTIONS
+    ]
+    vars(command)["__signature__"] = signature.replace(parameters=[*own, *options])
+    return command
+
+
+@_with_asks
 def run(
     command: Annotated[
         list[str],
         typer.Argument(metavar="COMMAND", help="With its arguments, after --.", show_default=False),
     ],
-    policy: Annotated[str | None, typer.Option(metavar="NAME", help="Such as balanced.")] = None,
     gpus: Annotated[
         str | None,
         typer.Option(
@@ -32,14 +53,19 @@ def run(
             help="nvidia-smi's indices, or UUIDs. [default: CUDA_VISIBLE_DEVICES, or all free]",
         ),
     ] = None,
+    **given: str | None,
 ) -> None:
     """Run a command under a policy, without Slurm. Exits as the command does."""
-    client, environ = Client(), _environment_as_given()
+    client, environ = Client(), environment_as_given()
+    figures = asks.checked(given)
+    policy = figures.pop("policy", None)
     listed = environ.get("CUDA_VISIBLE_DEVICES") if gpus is None else gpus
     wanted = (listed or "").replace(",", " ").split()
     if "SLURM_JOB_ID" in environ:
         say("inside a Slurm job, the job's own policy holds. The command runs as it is")
         raise typer.Exit(_wait_for(command, environ))
+    # Even if it runs unmanaged, dynapower-init must not take the command to be outside any job.
+    environ[JOB] = f"run-{os.getpid()}"
     if listed is not None and wanted in ([], ["-1"]):
         say("no GPU is visible to the command, so it runs unmanaged")
         raise typer.Exit(_wait_for(command, environ))
@@ -49,7 +75,9 @@ def run(
     try:
         if gpus is None:
             _check_ordinals(client, wanted, environ)
-        job = client.call("POST", "/v1/runs", {"policy": policy, "gpus": wanted})
+        job = client.call(
+            "POST", "/v1/runs", {"policy": policy, "gpus": wanted, "figures": figures}
+        )
     except (Refused, Unreachable) as error:
         if isinstance(error, Refused) and error.status != 503:
             raise
@@ -65,12 +93,6 @@ def run(
     finally:
         _end(client, job["id"])
     raise typer.Exit(exit_status)
-
-
-def _environment_as_given() -> dict[str, str]:
-    """Python adds LC_CTYPE to its own, which would change how the command treats text."""
-    entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
-    return dict(entry.split("=", 1) for entry in entries if entry.find("=") > 0)
 
 
 def _check_ordinals(client: Client, wanted: list[str], environ: dict[str, str]) -> None:
@@ -92,7 +114,7 @@ def _inject(client: Client, job_id: str, command: list[str], environ: dict[str, 
         variables, notices = start_task(client, job_id, work, application, environ, command)
     except (Refused, Unreachable) as error:
         variables, notices = {}, [str(error)]
-    environ |= variables
+    environ |= {JOB: job_id} | variables
     for notice in notices:
         say(notice)
 
