@@ -7,6 +7,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from dynapower.tracing.phases import Phase
     from dynapower.tracing.session import Trace
 
 
@@ -19,3 +20,13 @@ def trace(policy: str | None = None, *, gpus: "Iterable[int | str] | None" = Non
     from dynapower.tracing.session import start
 
     return start(policy, gpus)
+
+
+def phase(name: str | None) -> "Phase":
+    """Says which phase of its policy the job is in, on this node. Never raises, and never waits.
+
+    None lets DynaPower recognise the phase again. A `with` block goes back to the phase before.
+    """
+    from dynapower.tracing.phases import name_phase
+
+    return name_phase(name)

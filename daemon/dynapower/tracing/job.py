@@ -1,13 +1,13 @@
 """The job that this process belongs to, as the daemon knows it."""
 
 import os
-import re
 import shlex
 import sys
 from pathlib import PurePath
 from uuid import UUID
 
 from dynapower.cli.client import Client
+from dynapower.cli.surroundings import JOB, job_ids
 from dynapower.errors import DynaPowerError
 from dynapower.text import printable
 from dynapower.tracing.driver import visible_uuids
@@ -15,12 +15,14 @@ from dynapower.tracing.driver import visible_uuids
 # CUPTI's 2 us, cupti-python's records and our sums, and a margin. docs/python.md has the figures.
 COST_PER_LAUNCH_S = 5e-6
 
+# The run that `trace()` started, which a forked child is in too.
+own_run_id: str | None = None
+
 
 def enclosing_id() -> str | None:
-    job_id = os.environ.get("DYNAPOWER_JOB") or os.environ.get("SLURM_JOB_ID")
-    if job_id and not re.fullmatch(r"[A-Za-z0-9-]{1,35}", job_id):
-        raise DynaPowerError(f"{printable(job_id, 50)!r} is not a job's id")
-    return job_id or None
+    """Where it is set, DYNAPOWER_JOB says which component of a heterogeneous job this is."""
+    ids, own = job_ids(os.environ), os.environ.get(JOB)
+    return own if own in ids else next(iter(ids), None)
 
 
 def start_run(client: Client, policy: str, gpus: list[str] | None) -> str:

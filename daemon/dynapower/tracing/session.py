@@ -2,10 +2,8 @@
 
 import atexit
 import os
-import sys
 import threading
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Self
 
 from dynapower.cli.client import Client
@@ -15,6 +13,7 @@ from dynapower.tracing import job
 from dynapower.tracing.activity import Activity, CannotTrace, has_probe
 from dynapower.tracing.channel import Channel
 from dynapower.tracing.sender import Sender
+from dynapower.tracing.voice import say
 
 _lock = threading.RLock()
 _live: "Trace | None" = None
@@ -65,7 +64,7 @@ class Trace:
             if _live is not self or not self.job_id:
                 return self.summary
             if self._run:
-                _live = None
+                _live = job.own_run_id = None
                 self._stop_sending()
                 self.reason = self.reason or "its run has ended"
             try:
@@ -75,7 +74,7 @@ class Trace:
             except Exception as error:
                 self.summary = [f"No summary: {error}."]
             for line in self.summary if self._run else ():
-                _say(line)
+                say(line)
             return self.summary
 
     def _begin(self, policy: str | None, gpus: list[str] | None) -> None:
@@ -86,6 +85,7 @@ class Trace:
                 cure = 'To start one, name a policy: dynapower.trace(policy="balanced")'
                 raise DynaPowerError(f"this process is in no job. {cure}")
             self.job_id, self._run = job.start_run(self._client, policy, gpus), (policy, gpus)
+            job.own_run_id = self.job_id
         if has_probe():
             raise DynaPowerError("the C probe is in this process, and nothing is counted twice")
         if _activity and _activity.pid != self._pid:
@@ -96,7 +96,7 @@ class Trace:
             raise DynaPowerError(" ".join([f"{who} turns tracing off.", *notices]))
         self._start_sending(self.job_id, Channel(path))
         for notice in notices:
-            _say(notice)
+            say(notice)
 
     def _start_sending(self, job_id: str, channel: Channel) -> None:
         global _activity
@@ -129,7 +129,7 @@ class Trace:
         reason = printable(str(error) if is_ours else repr(error), 600).rstrip(".")
         if reason != self.reason:
             self.reason = reason
-            _say(f"trace() sends no kernels: {reason}.")
+            say(f"trace() sends no kernels: {reason}.")
 
 
 def start(policy: str | None, gpus: Iterable[int | str] | None) -> Trace:
@@ -144,7 +144,7 @@ def start(policy: str | None, gpus: Iterable[int | str] | None) -> Trace:
             if not trace.is_tracing:
                 trace._begin(policy, listed)
                 if policy is not None and not trace._run:
-                    _say(f"inside job {trace.job_id}, the job's own policy holds.")
+                    say(f"inside job {trace.job_id}, the job's own policy holds.")
         except Exception as error:
             trace._explain(error)
         return trace
@@ -154,17 +154,6 @@ def _as_list(gpus: Iterable[int | str] | int | None) -> list[str] | None:
     if isinstance(gpus, int | str):
         return str(gpus).split(",")
     return None if gpus is None else [str(gpu) for gpu in gpus]
-
-
-def _say(line: str) -> None:
-    """Not by `warnings`, whose filters can turn a warning into an exception."""
-    text = f"dynapower: {line}\n"
-    with suppress(Exception):
-        if sys.__stderr__ and sys.stderr is sys.__stderr__:
-            # Text that is stuck in the stream's buffer would change the exit status.
-            os.write(sys.__stderr__.fileno(), text.encode(errors="replace"))
-        else:
-            sys.stderr.write(text)
 
 
 def _at_exit() -> None:
