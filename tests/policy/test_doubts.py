@@ -29,6 +29,7 @@ def permissions(*items, site=SITE):
         (policies("clock_ceiling: 1GHz"), ":3: a: .* allow_clock_control"),
         (policies("sm_concurrency: 50%"), ":3: a: sm_concurrency is ignored"),
         (policies("memory_bandwidth: 50%"), ":3: a: memory_bandwidth is ignored"),
+        (policies("application: gromcas"), ":3: a: .* no profile. Did you mean 'gromacs'"),
         (policies("match: {gpu: H100}"), r':3: a: .* Write "\*H100\*"'),
         (policies("match: {user: a|b}"), ":3: a: user .* one name"),
         (policies("match: {user: '!root'}"), ":3: a: user .* one name"),

@@ -3,9 +3,10 @@
 import grp
 import re
 from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 from itertools import chain, islice
 
-from dynapower.policy.applications import is_among
+from dynapower.policy.applications import is_among, profiles_of
 from dynapower.policy.config import Config
 from dynapower.policy.overlap import Jobs, Names
 from dynapower.policy.reach import phase_doubts
@@ -87,7 +88,18 @@ def _of_policy(policy: Policy, config: Config) -> Iterator[str]:
         if getattr(policy, key):
             yield f"{policy.name}: {key} is ignored, as no GPU has such a control"
     yield from (f"{policy.name}: {doubt}" for doubt in _of_match(policy.match))
+    yield from (f"{policy.name}: {doubt}" for doubt in _of_application(policy, config))
     yield from phase_doubts(policy, config.site, config.applications)
+
+
+def _of_application(policy: Policy, config: Config) -> Iterator[str]:
+    """Any program's name will do, so only one that is nearly a profile's is doubted."""
+    if profiles_of(policy, config.applications):
+        return
+    known = [profile.name.lower() for profile in config.applications]
+    for name in policy.application:
+        if close := get_close_matches(name[:70].lower(), known, n=1, cutoff=0.85):
+            yield f"application {printable(name, 70)!r} has no profile. Did you mean {close[0]!r}?"
 
 
 def _of_match(match: Match) -> Iterator[str]:
