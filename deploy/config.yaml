@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=/opt/dynapower/share/dynapower/policies/config.schema.json
 # /etc/dynapower/config.yaml. docs/policies.md lists every key.
 # Check it with `dynapower policy check`, and apply it with `systemctl reload dynapower`.
 version: 1
@@ -18,3 +19,13 @@ policies:
   - name: capped
     description: A fixed limit, whatever it costs.
     power_limit: 60%
+  # A mandate. These jobs get this policy, whatever they ask for:
+  # - name: teaching
+  #   max_slowdown: 10%
+  #   match: {partition: "course-*"}
+  #   mandatory: true
+
+# Which policies a job may choose. The first that fits it holds, and a job that fits none is free:
+# permissions:
+#   - match: {account: guests}
+#     allow: [observe, balanced, eco]

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, NamedTuple, get_args, get_origin
 
 from dynapower.policy.document import Place
-from dynapower.policy.schema import ConfigFile, Match, Section
+from dynapower.policy.schema import ConfigFile, Match, PolicyFile, Section
 
 
 class Key(NamedTuple):
@@ -42,6 +42,11 @@ def homes_of(
 def widens_if_empty(section: type[Section], key: str) -> bool:
     """Left empty, as a template may leave it, it would take in more jobs or allow them more."""
     return section is Match or key in ("match", "application", "deny")
+
+
+def may_be_blank(section: type[Section], key: str) -> bool:
+    is_whole_section = issubclass(section, PolicyFile) and keys_of(section)[key].section
+    return key == "description" or bool(is_whole_section)
 
 
 def _key(annotation: Any) -> Key:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from dynapower.errors import DynaPowerError
 from dynapower.policy.document import Document, Place
-from dynapower.policy.layout import homes_of, keys_of, section_at, widens_if_empty
+from dynapower.policy.layout import homes_of, keys_of, may_be_blank, section_at, widens_if_empty
 from dynapower.policy.schema import Match, PolicyFile, Section
 from dynapower.text import did_you_mean, printable
 
@@ -48,7 +48,6 @@ def validated(document: Document, model: type[_File]) -> _File:
 def _take_blanks(
     content: object, section: type[Section], place: Place
 ) -> Iterator[tuple[Place, str]]:
-    """Only a description or a whole section of the file may be left blank."""
     if not isinstance(content, dict):
         return
     for key, held in keys_of(section).items():
@@ -60,7 +59,7 @@ def _take_blanks(
             yield at, f"{key} is empty. {_cure_for_empty(key, section)}"
         elif value is None:
             del content[key]
-            if key != "description" and (place or not held.section):
+            if not may_be_blank(section, key):
                 yield at, f"{key} has no value. {_cure_for_blank(key)}"
         elif held.section and isinstance(value, list):
             for index, item in enumerate(value):

@@ -36,6 +36,10 @@ from dynapower.policy.units import (
 from dynapower.text import printable
 
 GpuOrder = Literal["slurm", "minor", "pci"]
+NO_ADDRESS = ("off", "false", "no", "none")
+# Keys that are alternatives to each other.
+DEFAULTS, RIGHTS = ("default_policy", "default_power_limit"), ("allow", "deny")
+RULES, FURTHER_RULES = ("power_limit", "max_slowdown"), ("phases", "clock_ceiling", "energy_budget")
 _Phase = TypeVar("_Phase", bound="PhaseSigns")
 
 
@@ -44,8 +48,8 @@ class Address(NamedTuple):
     port: int
 
 
-def _address(value: object) -> Address | None:
-    if str(value).lower() in ("off", "false", "no", "none"):
+def parse_address(value: object) -> Address | None:
+    if str(value).lower() in NO_ADDRESS:
         return None
     host, _, port = str(value).rpartition(":")
     host = {"": "0.0.0.0", "localhost": "127.0.0.1"}.get(host, host.strip("[]"))
@@ -57,14 +61,14 @@ def _address(value: object) -> Address | None:
     raise ValueError("write an IP address and a port, such as 127.0.0.1:9853, or off")
 
 
-def _name(value: str) -> str:
+def checked_name(value: str) -> str:
     if not re.fullmatch(r"\w([\w.+-]{0,62}[\w+])?", value):
         problem = f"{printable(value, 70)!r} cannot be typed in a job's comment"
         raise ValueError(f"{problem}. Use up to 64 letters, digits, '_', '-' and '.'")
     return value
 
 
-def _absolute(path: Path) -> Path:
+def checked_path(path: Path) -> Path:
     if not path.is_absolute() or not str(path).isprintable():
         raise ValueError("write a full path, starting with /")
     return path
@@ -107,8 +111,8 @@ def _slowdown_text(share: float) -> str:
 
 
 _AnyCase, _Distinct = BeforeValidator(_lowered), AfterValidator(_each_once)
-Name = Annotated[str, AfterValidator(_name)]
-FullPath = Annotated[Path, AfterValidator(_absolute)]
+Name = Annotated[str, AfterValidator(checked_name)]
+FullPath = Annotated[Path, AfterValidator(checked_path)]
 # A job's record keeps its terms as a file would state them.
 PowerLimit = Annotated[Limit, PlainValidator(parse_limit), PlainSerializer(Limit.exact)]
 Slowdown = Annotated[float, PlainValidator(parse_slowdown), PlainSerializer(_slowdown_text)]
@@ -136,7 +140,7 @@ class Section(BaseModel):
 class Daemon(Section):
     state_dir: FullPath = Path(STATE_DIR)
     socket: FullPath = Path(SOCKET)
-    listen: Annotated[Address | None, PlainValidator(_address)] = Address("127.0.0.1", 9853)
+    listen: Annotated[Address | None, PlainValidator(parse_address)] = Address("127.0.0.1", 9853)
     gpu_order: Annotated[GpuOrder, _AnyCase] = "slurm"
     run_group: str | None = None
     retention: Annotated[Seconds, AfterValidator(_long_enough)] = 90 * 86400.0
@@ -148,7 +152,7 @@ class Daemon(Section):
     tls_cert: FullPath | None = None
     tls_key: FullPath | None = None
     tls_client_ca: FullPath | None = None
-    metrics_listen: Annotated[Address | None, PlainValidator(_address)] = None
+    metrics_listen: Annotated[Address | None, PlainValidator(parse_address)] = None
     metrics_need_token: bool = False
 
     @model_validator(mode="after")
@@ -193,7 +197,7 @@ class Global(Section):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        self._at_most_one("default_policy", "default_power_limit")
+        self._at_most_one(*DEFAULTS)
         low, high = self.min_power_limit, self.max_power_limit
         if low and low.is_above(high):
             problem = f"min_power_limit ({low}) is above max_power_limit ({high})"
@@ -225,7 +229,7 @@ class Permission(Section):
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
-        if not self.model_fields_set & {"allow", "deny"}:
+        if self.model_fields_set.isdisjoint(RIGHTS):
             raise ValueError("a permission needs allow or deny")
         return self
 
@@ -273,7 +277,7 @@ class Rule(Section):
 class Phase(Rule, PhaseSigns):
     @model_validator(mode="after")
     def _has_one_rule(self) -> Self:
-        if not self._at_most_one("power_limit", "max_slowdown"):
+        if not self._at_most_one(*RULES):
             raise ValueError(f"the phase {self.name} needs a power_limit or a max_slowdown")
         return self
 
@@ -299,8 +303,8 @@ class Policy(Rule):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        others = [key for key in ("phases", "clock_ceiling", "energy_budget") if getattr(self, key)]
-        if not (self._at_most_one("mode", "power_limit", "max_slowdown") or others):
+        others = [key for key in FURTHER_RULES if getattr(self, key)]
+        if not (self._at_most_one("mode", *RULES) or others):
             raise ValueError(f"{self.name} needs a max_slowdown, a power_limit, phases or a mode")
         if self.mode and others:
             raise ValueError(f"mode and {others[0]} are both set. Keep one of them")
@@ -342,14 +346,14 @@ class Policy(Rule):
         return uses_kernels if self.probe is None else self.probe and self.mode != "off"
 
 
-def _known_version(value: Any) -> int:
+def known_version(value: Any) -> int:
     if value not in ("1", "1.0"):
         raise ValueError("this DynaPower reads version 1 only. Write 1, or install a newer one")
     return 1
 
 
 class PolicyFile(Section):
-    version: Annotated[int, PlainValidator(_known_version)] = 1
+    version: Annotated[int, PlainValidator(known_version)] = 1
     policies: tuple[Policy, ...] = ()
     applications: Annotated[tuple[Application, ...], Field(max_length=100)] = ()
 
