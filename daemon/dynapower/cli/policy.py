@@ -40,3 +40,11 @@ def check(
             matches = f"{matches or 'every job'} (mandatory)"
         rows.append((policy.name, policy.described, matches or "-"))
     print_table(("POLICY", "RULE", "MATCHES"), rows)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of the configuration and of policies.d, for editors."""
+    from dynapower.policy.editor_schema import schema_text
+
+    print(schema_text(), end="")
