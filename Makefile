@@ -12,12 +12,23 @@ GPU_KIT ?= gpu-kit
 GPU_EXTRAS ?= test,test-gpu,cupti
 export GPU_KIT
 GPU_PIP := $(GPU_VENV)/bin/pip --quiet --disable-pip-version-check
+# The folder that a node is installed from, and what the nodes have. docs/install.md explains these.
+WHEELS ?= dist/wheels
+NODE_PYTHONS ?= 3.11 3.12 3.13
+NODE_GLIBC ?= 2.28
+NODE_EXTRAS ?=
 
+.PHONY: wheels
 .PHONY: demo test test-slurm-24.11 test-gpu gpu-kit headers lint clean
 .PHONY: bench bench-cost bench-daemon bench-thermal bench-week bench-python
 
 demo: $(VENV)/.product
 	@$(BIN)/dynapower demo
+
+wheels: | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt packaging
+	$(BIN)/python deploy/offline/make_wheels.py '$(WHEELS)' --pythons $(NODE_PYTHONS) \
+		--glibc '$(NODE_GLIBC)' --extras '$(NODE_EXTRAS)'
 
 test: $(VENV)/.tools
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
@@ -50,6 +61,7 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	shellcheck deploy/offline/install
 	shellcheck slurm/*log .ci/run deploy/containers/enroot/*.sh tests/system/debian-13
 
 bench: $(VENV)/.tools

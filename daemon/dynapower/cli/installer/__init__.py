@@ -1,0 +1,1 @@
+"""`dynapower-install`. It runs from a wheel before anything is installed: no dependencies."""

@@ -1,0 +1,18 @@
+import pytest
+
+from tests.support.wheels import make_wheels
+
+
+@pytest.fixture(scope="session")
+def wheels(session_folder):
+    return make_wheels(session_folder / "deploy-wheels")
+
+
+@pytest.fixture(scope="session")
+def rebuilt(session_folder):
+    """The same version number, with other content."""
+
+    def mark(sources):
+        (sources / "deploy/rebuilt").write_text("")
+
+    return make_wheels(session_folder / "deploy-rebuilt", edit=mark)

@@ -1,0 +1,41 @@
+"""Folders of wheels made from the working tree, as `make wheels` makes them, but with no index."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.needs import ROOT, need
+
+# Only the dependencies are taken from it.
+BUILT = Path(os.environ.get("DYNAPOWER_WHEELS") or ROOT / "dist/wheels")
+SYSTEM_PYTHON = Path("/usr/bin/python3")
+_SOURCES = ("daemon", "deploy", "policies", "slurm", "constraints.txt", "hatch_build.py")
+_SOURCES += ("pyproject.toml", "README.md", "LICENSE")
+
+
+def make_wheels(folder, version=None, edit=None):
+    """For the system's Python. `edit` is called with the copy of the sources that is built."""
+    python = SYSTEM_PYTHON.resolve().name.removeprefix("python")
+    need((BUILT / "manifest.json").exists(), "`make wheels`, or its folder in DYNAPOWER_WHEELS")
+    built_for = json.loads((BUILT / "manifest.json").read_text())["pythons"]
+    need(python in built_for, f"wheels for {SYSTEM_PYTHON}, which must be 3.11 or later")
+    sources = folder.with_name(f"{folder.name}-sources")
+    sources.mkdir(parents=True)
+    subprocess.run(["cp", "-r", *_SOURCES, sources], cwd=ROOT, check=True)
+    if version:
+        init = sources / "daemon/dynapower/__init__.py"
+        init.write_text(re.sub(r'(?<=__version__ = ")[^"]+', version, init.read_text()))
+    if edit:
+        edit(sources)
+    # To pip, that 0 means no isolation.
+    offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(BUILT), "PIP_NO_BUILD_ISOLATION": "0"}
+    script = sources / "deploy/offline/make_wheels.py"
+    command = [sys.executable, script, folder, "--pythons", python, "--glibc", "2.28"]
+    done = subprocess.run(command, env=os.environ | offline, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    shutil.rmtree(sources)
+    return folder
