@@ -1,126 +1,39 @@
 """The API of a real service, in this process, on GPUs in memory."""
 
-import grp
-import os
-import socket
 import subprocess
 import threading
-import time
-from contextlib import ExitStack
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor, wait
 
-import httpx
 import pytest
 
-from dynapower.api import server, tcp
-from dynapower.api.access import rule_of
-from dynapower.api.app import routes
-from dynapower.api.service import Service
-from dynapower.gpu.interface import FixedGpus
-from dynapower.kernels.mix import Kernel
-from dynapower.kernels.wire import Batch
-from dynapower.node.clock import Clock
 from dynapower.policy.config import load_config
-from dynapower.policy.schema import Daemon
-from dynapower.sockets import Peer
-from tests.support.fake_gpu import FakeGpu
+from tests.api.harness import OWNER, ROOT, RUNNER, STRANGER, VIEWER
 from tests.support.needs import need_program
 from tests.support.waiting import wait_for
 
-ROOT, OWNER, STRANGER = 0, 51000, 51001
-RUN_GROUP = grp.getgrall()[-1]
-JOB = {"uid": OWNER, "gpus": "0", "comment": "dynapower:balanced"}
-
-
-class Api:
-    def __init__(self, service, gpus):
-        self.service, self.node, self.gpus = service, service.node, gpus
-        self.path, self.address = service.addresses
-        self.peer = None
-
-    def call(self, uid, method, route, gid=59999, **options):
-        self.peer = Peer(os.getpid(), uid, gid)
-        with httpx.Client(transport=httpx.HTTPTransport(uds=self.path)) as client:
-            return client.request(method, f"http://node{route}", **options)
-
-    def over_tcp(self, method, route):
-        return httpx.request(method, f"http://127.0.0.1:{self.address[1]}{route}", trust_env=False)
-
-    def feed(self):
-        usage = {Kernel("secret_kernel", 8, 32): (10, 0.1)}
-        self.node.receive(
-            OWNER, 0, Batch(self.gpus[0].info.uuid, time.time() - 0.1, time.time(), usage)
-        )
-        return self.call(OWNER, "GET", "/v1/gpus").json()[0]["kernels"]
-
-
-@pytest.fixture
-def api(folder, monkeypatch):
-    place = {"state_dir": str(folder), "socket": f"{folder}/api.sock", "listen": "127.0.0.1:0"}
-    daemon = Daemon.model_validate({**place, "gpu_order": "minor", "run_group": RUN_GROUP.gr_name})
-    gpus = [FakeGpu(0), FakeGpu(1)]
-    config = replace(load_config(None), daemon=daemon)
-    with Service(config, lambda: FixedGpus(gpus), Clock()) as service:
-        api = Api(service, gpus)
-        # tests/system has real users. Here the kernel's word is replaced, so no root is needed.
-        monkeypatch.setattr(server, "peer_of", lambda _: api.peer)
-        api.call(ROOT, "PUT", "/v1/jobs/7", json=JOB).raise_for_status()
-        wait_for(lambda: api.node.account("7").stays)
-        yield api
-
-
-@pytest.mark.parametrize(
-    ("method", "route", "body", "statuses"),
-    [
-        ("GET", "/v1/gpus", None, (200, 200, 200)),
-        ("GET", "/v1/policies", None, (200, 200, 200)),
-        ("GET", "/v1/capabilities", None, (200, 200, 200)),
-        ("GET", "/v1/jobs/7", None, (404, 200, 200)),
-        ("POST", "/v1/jobs/7/tasks", {}, (404, 200, 200)),
-        ("PATCH", "/v1/jobs/7/asks", {"policy": "eco"}, (404, 200, 200)),
-        ("DELETE", "/v1/jobs/7/asks", None, (404, 200, 200)),
-        ("PUT", "/v1/jobs/7/phase", {}, (404, 200, 200)),
-        ("GET", "/v1/jobs/7/explanation", None, (404, 200, 200)),
-        ("POST", "/v1/jobs/7/tasks", {"work": "x" * 20_000}, (413, 413, 422)),
-        ("PUT", "/v1/jobs/8", JOB, (403, 403, 200)),
-        ("DELETE", "/v1/jobs/7", None, (403, 403, 200)),
-        ("POST", "/v1/runs", {}, (403, 403, 200)),
-        ("POST", "/v1/reset", None, (403, 403, 200)),
-        ("POST", "/v1/pause", None, (403, 403, 200)),
-        ("POST", "/v1/resume", None, (403, 403, 200)),
-        ("POST", "/v1/reload", None, (403, 403, 200)),
-        ("GET", "/v1/history", None, (200, 200, 200)),
-    ],
-)
-def test_who_may_do_what(api, method, route, body, statuses):
-    assert api.over_tcp(method, route).status_code == 401
-    answers = (api.call(uid, method, route, json=body) for uid in (STRANGER, OWNER, ROOT))
-    assert tuple(answer.status_code for answer in answers) == statuses
-
-
-def test_every_route_states_its_role():
-    assert [route.path for route in routes() if not rule_of(route.openapi_extra)] == []
-
 
 def test_the_run_group_may_start_and_end_its_own_runs(api):
-    run = api.call(STRANGER, "POST", "/v1/runs", gid=RUN_GROUP.gr_gid, json={}).json()
+    run = api.call(RUNNER, "POST", "/v1/runs", json={}).json()
     assert run["uuids"] == [api.gpus[1].info.uuid]
     assert api.call(OWNER, "DELETE", f"/v1/jobs/{run['id']}").status_code == 403
-    assert api.call(STRANGER, "DELETE", f"/v1/jobs/{run['id']}").json()["id"] == run["id"]
+    assert api.call(RUNNER, "DELETE", f"/v1/jobs/{run['id']}").json()["id"] == run["id"]
 
 
-def test_only_its_owner_and_root_see_a_jobs_kernels(api):
+def test_only_its_owner_and_viewers_see_a_jobs_kernels(api):
     assert wait_for(api.feed)[0]["name"] == "secret_kernel"
     for route in ("/v1/gpus", "/v1/jobs"):
-        assert "secret_kernel" in api.call(ROOT, "GET", route).text
+        assert "secret_kernel" in api.call(VIEWER, "GET", route).text
+        assert "secret_kernel" in api.over_tcp("GET", route, api.token("viewer")).text
         assert "secret_kernel" not in api.call(STRANGER, "GET", route).text
     assert api.call(STRANGER, "GET", "/v1/jobs").json() == []
     assert "secret_kernel" not in api.over_tcp("GET", "/metrics").text
 
 
-def test_only_its_owner_and_root_see_that_a_job_has_ended(api):
+def test_only_its_owner_and_viewers_see_that_a_job_has_ended(api):
     api.call(ROOT, "DELETE", "/v1/jobs/7")
-    seen = (api.call(uid, "GET", "/v1/history?job_id=7").json() for uid in (STRANGER, OWNER, ROOT))
+    seen = (
+        api.call(uid, "GET", "/v1/history?job_id=7").json() for uid in (STRANGER, OWNER, VIEWER)
+    )
     assert [[job["id"] for job in jobs] for jobs in seen] == [[], ["7"], ["7"]]
     assert api.call(ROOT, "GET", "/v1/history?limit=0").status_code == 422
 
@@ -178,35 +91,6 @@ def test_bad_bodies_are_refused(api, content, status):
     assert api.node.account("8") is None
 
 
-def test_tcp_cannot_hold_every_connection(api, monkeypatch):
-    monkeypatch.setattr(tcp, "MOST_FROM_ONE_ADDRESS", 1)
-    with socket.create_connection(api.address):
-        with pytest.raises(httpx.TransportError):
-            api.over_tcp("GET", "/healthz")
-        assert api.call(ROOT, "GET", "/healthz").json()["status"] == "ok"
-
-
-def test_one_users_requests_take_turns_and_hold_up_nobody_else(api, monkeypatch):
-    running, may_finish = [], threading.Event()
-
-    def ended(*_):
-        running.append(1)
-        may_finish.wait(60)
-        return []
-
-    monkeypatch.setattr(api.node.logbook, "ended", ended)
-    api.peer = Peer(os.getpid(), STRANGER, 59999)
-    with ExitStack() as stack:
-        stack.callback(may_finish.set)
-        for _ in range(60):
-            connection = stack.enter_context(socket.socket(socket.AF_UNIX))
-            connection.connect(api.path)
-            connection.sendall(b"GET /v1/history HTTP/1.0\r\n\r\n")
-        assert api.over_tcp("GET", "/healthz").status_code == 200
-        assert api.call(OWNER, "POST", "/v1/jobs/7/tasks", json={}).status_code == 200
-        assert wait_for(lambda: len(running) == 2)
-
-
 def test_a_gpus_thread_that_is_stuck_is_named_for_the_watchdog(api, monkeypatch):
     assert api.service.stuck is None
     monkeypatch.setattr("dynapower.api.service.STUCK_AFTER_S", 0.0)
@@ -218,7 +102,43 @@ def test_a_gpus_thread_that_is_stuck_is_named_for_the_watchdog(api, monkeypatch)
         is_free.set()
 
 
-def test_a_silent_connection_is_closed(api, monkeypatch):
-    monkeypatch.setattr(server, "REQUEST_WITHIN_S", 0.05)
-    with socket.create_connection(api.address, timeout=20) as silent:
-        assert silent.recv(1) == b""
+def test_a_reload_answers_with_the_files_errors_and_keeps_the_last_good_one(api):
+    api.configure(policies=[{"name": "new", "power_limit": "300W"}], gpu_order="pci")
+    answer = api.call(ROOT, "POST", "/v1/reload").json()
+    assert (answer["policies"], answer["needs_restart"]) == (
+        len(api.node.config.policies),
+        ["gpu_order"],
+    )
+    assert any("no group 'admins'" in warning for warning in answer["warnings"])
+    assert api.node.config.daemon.gpu_order == "minor"
+
+    api.configure({"max_power_limit": "lots", "probe": "maybe"}, admin_groups=[])
+    refused = api.call(ROOT, "POST", "/v1/reload")
+    lines = refused.json()["detail"].splitlines()
+    assert (refused.status_code, len(lines)) == (422, 2)
+    assert all(line.startswith(f"{api.config}:") for line in lines)
+    assert "new" in api.node.config.policies
+    assert api.node.config.daemon.admin_groups
+    assert api.call(ROOT, "GET", "/healthz").json()["is_config_good"] is False
+
+
+def test_a_signals_reload_waits_for_the_routes_so_that_the_newer_file_wins(api, monkeypatch):
+    has_read, may_go_on = threading.Event(), threading.Event()
+
+    def slow_load(path):
+        config = load_config(path)
+        if not has_read.is_set():
+            has_read.set()
+            may_go_on.wait(60)
+        return config
+
+    monkeypatch.setattr("dynapower.api.reloading.load_config", slow_load)
+    with ThreadPoolExecutor() as pool:
+        by_route = pool.submit(api.call, ROOT, "POST", "/v1/reload")
+        has_read.wait(60)
+        api.configure(policies=[{"name": "newer", "power_limit": "300W"}])
+        by_signal = pool.submit(api.service.reload)
+        wait([by_signal], 0.5)
+        may_go_on.set()
+    assert by_route.result().status_code == 200
+    assert "newer" in api.node.config.policies
