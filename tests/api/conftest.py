@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from dynapower.api import directory, server, tcp
+from dynapower.api import admission, directory, server, tcp
 from tests.api import harness
 from tests.support.needs import need_program
 
@@ -15,8 +15,7 @@ def unstarted(folder, monkeypatch):
     monkeypatch.setattr(tcp, "address_of", harness.address_of)
     # So that no answer depends on how busy the machine is.
     monkeypatch.setattr(server, "REQUEST_WITHIN_S", 120)
-    for name in ("PATIENCE_S", "SHORT_PATIENCE_S"):
-        monkeypatch.setattr(f"dynapower.api.admission.{name}", 60)
+    monkeypatch.setattr(admission, "PATIENCE_S", dict.fromkeys(admission.PATIENCE_S, 60))
     yield api
     if api.service:
         api.service.__exit__()

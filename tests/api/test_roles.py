@@ -5,7 +5,7 @@ import threading
 import pytest
 from fastapi import APIRouter
 
-from dynapower.api import app, directory, tokens
+from dynapower.api import admission, app, directory, tokens
 from dynapower.api.access import rule_of
 from tests.api.harness import (
     ADMIN,
@@ -156,8 +156,7 @@ def test_a_slow_directory_grants_nothing_and_holds_up_no_hook(api, monkeypatch):
 
     monkeypatch.setattr(directory, "identify", slowly)
     monkeypatch.setattr(directory, "MOST_LOOKUPS", 2)
-    for name in ("PATIENCE_S", "SHORT_PATIENCE_S"):
-        monkeypatch.setattr(f"dynapower.api.admission.{name}", 0.01)
+    monkeypatch.setattr(admission, "PATIENCE_S", dict.fromkeys(admission.PATIENCE_S, 0.01))
     try:
         for uid in (ADMIN, ADMIN, OPERATOR, RUNNER):
             assert api.call(uid, "POST", "/v1/pause").status_code == 503

@@ -57,7 +57,9 @@ def shell(node, script, **variables):
 
 def curl(node, *words, prefix=None):
     """The status, which is 0 for no answer, and the answer."""
-    done = node.run(*(prefix or node.prefix), "curl", "-s", "-m", "60", "-w", "%{http_code}", *words)
+    done = node.run(
+        *(prefix or node.prefix), "curl", "-s", "-m", "60", "-w", "%{http_code}", *words
+    )
     return int(done.stdout[-3:]), json.loads(done.stdout[:-3] or "null")
 
 

@@ -16,8 +16,9 @@ from dynapower.policy.schema import Daemon
 
 log = logging.getLogger(__name__)
 
-# How long to wait for the directory service where the answer decides, and where it only adds.
-PATIENCE_S, SHORT_PATIENCE_S = 4.0, 0.25
+# How long to wait for the directory service: where a role is needed, where one shows more, and
+# where it only names a caller, such as a job's hook.
+PATIENCE_S = {"deciding": 4.0, "showing": 1.0, "naming": 0.1}
 # Requests for each token; for each address, those with no good token and those with a bad one.
 TOKEN_RATE, ANONYMOUS_RATE, FAILURE_RATE = Rate(50, 500), Rate(20, 200), Rate(1, 100)
 # Lines in the log about bad tokens: for each address, and in all.
@@ -44,8 +45,12 @@ class BySocket:
         if rule.reach == "root":
             raise HTTPException(403, "only root may do this")
         decides = rule.role > Role.NONE or rule.reach == "run_group"
-        patience_s = PATIENCE_S if decides else SHORT_PATIENCE_S
-        caller = await self._directory.caller(peer, self._settings(), patience_s)
+        daemon = self._settings()
+        has_roles = daemon.viewer_groups or daemon.operator_groups or daemon.admin_groups
+        use = (
+            "deciding" if decides else "showing" if has_roles and rule.reach == "any" else "naming"
+        )
+        caller = await self._directory.caller(peer, daemon, PATIENCE_S[use])
         if caller is None and decides:
             raise HTTPException(503, "the directory service has not named your groups. Try again")
         caller = caller or Caller(Role.NONE, f"uid {peer.uid}", peer)

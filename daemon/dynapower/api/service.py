@@ -89,10 +89,11 @@ class Service:
             app = build_app(self._health, self._reloader)
             gate = Gate(app, routes(), BySocket(self._settings))
             self._api = stack.enter_context(serving(gate, unix))
-            # The watchdog does not hear of this one: strangers must not bring on a restart.
+            self._servers = [self._api]
+            # The watchdog does not hear if this one is slow: strangers must not cause a restart.
             if ports:
                 gate = Gate(app, routes(), ByTcp(self._settings, credentials))
-                stack.enter_context(serving(gate, Porter(ports, credentials)))
+                self._servers.append(stack.enter_context(serving(gate, Porter(ports, credentials))))
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -116,8 +117,8 @@ class Service:
             self._health.refused_probes = self._listener.refused
             if self._chores_done is None or self._chores_done.done():
                 self._chores_done = self._chores.submit(self._do_chores)
-            if not self._api.is_alive:
-                raise DynaPowerError("the API has stopped, so no job could be ended. Stopping")
+            if not all(server.is_alive for server in self._servers):
+                raise DynaPowerError("a thread of the API has stopped. Stopping")
 
     def reload(self) -> None:
         with suppress(DynaPowerError):  # it is logged, and /healthz shows it
