@@ -6,7 +6,21 @@ from typing import Annotated
 import typer
 
 from dynapower import __version__
-from dynapower.cli import daemon, demo, history, models, pause, policy, run, simulate, status, token
+from dynapower.cli import (
+    daemon,
+    demo,
+    get,
+    history,
+    limit,
+    models,
+    pause,
+    policy,
+    reload,
+    run,
+    simulate,
+    status,
+    token,
+)
 from dynapower.cli.console import new_app
 from dynapower.cli.doctor.command import doctor
 
@@ -14,8 +28,11 @@ app = new_app("GPU power limits that follow a job's kernels, within the slowdown
 app.command()(daemon.daemon)
 app.command()(status.status)
 app.command()(history.history)
+app.command()(limit.limit)
 app.command()(pause.pause)
 app.command()(pause.resume)
+app.command()(reload.reload)
+app.command()(get.get)
 app.command()(doctor)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.add_typer(policy.app, name="policy")

@@ -19,9 +19,9 @@ class Unreachable(DynaPowerError):
 
 
 class Refused(DynaPowerError):
-    def __init__(self, status: int, why: str) -> None:
-        super().__init__(why)
-        self.status = status
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(f"the daemon refused: {printable(detail, 500)}")
+        self.status, self.detail = status, detail
 
 
 class Client:
@@ -46,7 +46,7 @@ class Client:
                 "`systemctl start dynapower`, or set DYNAPOWER_SOCKET"
             ) from error
         if status != 200:
-            raise Refused(status, f"the daemon refused: {printable(str(answer['detail']), 500)}")
+            raise Refused(status, str(answer["detail"]))
         return answer
 
     def _exchange(self, request: bytes) -> bytes:

@@ -1,0 +1,1 @@
+"""Runs a command on many nodes at once, over HTTPS."""
