@@ -1,6 +1,8 @@
 /* Stands in for libnvidia-ml.so.1, as a driver too old for the newest temperature call. */
+#include <linux/capability.h>
 #include <nvml.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 #include "state.h"
 
@@ -179,8 +181,20 @@ nvmlReturn_t nvmlDeviceGetSupportedGraphicsClocks(nvmlDevice_t device, unsigned 
                                     : NVML_ERROR_NOT_FOUND;
 }
 
+static int has_sys_admin(int pid) {
+    struct __user_cap_header_struct whose = {_LINUX_CAPABILITY_VERSION_3, pid};
+    struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3];
+    return !syscall(SYS_capget, &whose, held) && held[0].effective & CAP_TO_MASK(CAP_SYS_ADMIN);
+}
+
+/* The driver asks for CAP_SYS_ADMIN. Whoever runs the tests stands in if they cannot have it: an
+ * ordinary user, or root in a container whose init lacks it. */
+static int is_administrator(void) {
+    return geteuid() == node->root_uid && (node->root_uid || has_sys_admin(0) || !has_sys_admin(1));
+}
+
 static nvmlReturn_t write_setting(nvmlDevice_t device, volatile uint32_t *setting, uint32_t value) {
-    if (geteuid() != node->root_uid)
+    if (!is_administrator())
         return NVML_ERROR_NO_PERMISSION;
     if (GPU->fault == REFUSES_WRITES)
         return NVML_ERROR_UNKNOWN;

@@ -64,8 +64,10 @@ def test_the_demo_runs_once_installed(folder, repository, source):
     assert os.access(prefix / "share/dynapower/slurm/prolog", os.X_OK)
 
 
-def test_systemd_accepts_the_unit(folder):
+def test_systemd_accepts_the_unit_and_rates_it_at_4_or_under(folder):
     unit = (ROOT / "deploy/dynapower.service").read_text()
     (folder / "dynapower.service").write_text(unit.replace("/opt/dynapower/bin", str(SCRIPTS)))
     verify = (need_program("systemd-analyze"), "verify", "--recursive-errors=no")
     assert run(*verify, folder / "dynapower.service") == ""
+    rate = ("systemd-analyze", "security", "--offline=true", "--threshold=40")
+    assert "Overall exposure level" in run(*rate, folder / "dynapower.service")

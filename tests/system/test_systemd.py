@@ -57,7 +57,7 @@ def test_the_watchdog_ends_a_frozen_daemon_and_the_next_takes_its_job_up(site, r
     manager.signal("STOP")
     wait_for(lambda: rig.gpus[0].writes == 3, 60)
     assert (manager.show("NRestarts"), rig.gpus[0].limit_w) == ("1", 300)
-    assert "is as it was found: 600 W" in site.log.read_text()
+    assert "is as it was found: 600 W" in manager.log()
     manager.control("stop")
     assert (is_as_found(rig), manager.show("Result")) == (True, "success")
 
