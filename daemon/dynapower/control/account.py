@@ -82,6 +82,15 @@ def joined(ledgers: Iterable[Ledger | None]) -> Ledger | None:
     return Ledger(tally, sum(each.probe_s for each in parts)) if parts else None
 
 
+def most_lost_s(ledgers: Iterable[Ledger | None]) -> float:
+    """The top of the estimate's 95% interval."""
+    parts = (each for each in ledgers if each)
+    return sum(
+        max(0.0, each.tally.lost_s) + each.probe_s + 1.96 * math.sqrt(each.tally.lost_variance)
+        for each in parts
+    )
+
+
 def grace_left_s(closed: Ledger | None) -> float:
     """A job has one grace, however many accounts. Those that are closed may have used it."""
     tally = closed.tally if closed else Tally()

@@ -1,21 +1,15 @@
 """Who decides a GPU's limit: the job's controller, unless something else overrules it."""
 
-from dynapower.control.decision import Cause, Controller, Decision, Observation
+from dynapower.control.decision import Controller, Decision, Observation
 from dynapower.control.governor import Conditions
 from dynapower.control.thermal import ThermalGuard
 from dynapower.gpu.interface import GpuInfo, Reading
-from dynapower.node.steering import Bounds, Terms
-from dynapower.node.tenancy import Hold
+from dynapower.node.holds import overruled
+from dynapower.node.steering import Bounds
+from dynapower.node.tenancy import Tenancy
 
 # The enforced limit may trail one that was just raised. This long after it settles, it is no lag.
 ENFORCED_AFTER_S = 1.0
-
-_FULL_POWER: dict[Hold, tuple[Cause, str]] = {
-    "shared": ("observed", "Full power: the GPU is shared with another user's process."),
-    "profiled": ("profiled", "Full power: the job is being profiled."),
-    "pinned": ("pinned", "Full power: the job sets its own clocks with --gpu-freq."),
-    "suspended": ("suspended", "Full power: the job is suspended."),
-}
 
 
 class Ceilings:
@@ -43,27 +37,30 @@ class Ceilings:
             self._enforced_w = enforced_w
 
     def decide(
-        self,
-        terms: Terms,
-        bounds: Bounds,
-        controller: Controller,
-        seen: Observation,
-        hold: Hold | None,
-    ) -> tuple[Decision, Hold | None]:
-        """The decision always names its limit. The hold says what overruled the controller."""
-        most_c, enforced_w = terms.max_temperature_c, self._enforced_w
+        self, tenancy: Tenancy, bounds: Bounds, controller: Controller, seen: Observation
+    ) -> Decision:
+        """The decision always names its limit. Sets the hold, if any, that overruled the policy."""
+        terms, pacing, hold = tenancy.terms, tenancy.pacing, tenancy.asked_hold
+        if seen.now_s >= pacing.hurries_at_s:
+            pacing.look(seen.now_s)
+        most_c, enforced_w, haste = terms.max_temperature_c, self._enforced_w, pacing.haste
+        top_w = bounds.site_w if haste == "deadline" else bounds.ceiling_w
         self._is_guarded |= most_c is not None
-        cool_w = self._guard.ceiling_w(most_c, bounds.ceiling_w) if most_c else None
-        decision = controller.step(seen._replace(is_overruled=bool(hold or cool_w or enforced_w)))
-        limit_w, phase = bounds.clamp(decision.limit_w or bounds.ceiling_w), decision.phase
-        if hold:
-            limit_w, decision = bounds.ceiling_w, Decision(None, *_FULL_POWER[hold], phase=phase)
-        elif enforced_w and enforced_w < limit_w - 1:
+        cool_w = self._guard.ceiling_w(most_c, top_w) if most_c else None
+        if hold or haste or cool_w or enforced_w or (pacing.pacer and pacing.pacer.pace.limit_w):
+            seen = seen._replace(is_overruled=True)
+        decision = controller.step(seen)
+        if hold or haste or pacing.pacer:
+            decision, hold = overruled(decision, tenancy, bounds)
+        limit_w = min(max(decision.limit_w or top_w, bounds.floor_w), top_w)
+        if enforced_w and enforced_w < limit_w - 1 and not tenancy.asked_hold:
             reason = f"Not steered: firmware or the BMC holds the GPU to {enforced_w:.0f} W."
-            limit_w, hold = bounds.ceiling_w, "enforced"
-            decision = Decision(None, "yielded", reason, phase=phase)
+            limit_w, hold = limit_w if terms.is_bound else top_w, "enforced"
+            decision = decision._replace(cause="yielded", reason=reason)
         if cool_w and cool_w < limit_w:
             how = "has reached" if self._guard.is_backstop else "would otherwise pass"
             reason = f"{cool_w:.0f} W: the GPU {how} its max_temperature of {most_c:g} C."
-            return Decision(cool_w, "thermal", reason, phase=phase), "thermal"
-        return decision._replace(limit_w=limit_w), hold
+            limit_w, hold = cool_w, "thermal"
+            decision = decision._replace(cause="thermal", reason=reason)
+        tenancy.hold = hold
+        return decision if decision.limit_w == limit_w else decision._replace(limit_w=limit_w)

@@ -1,12 +1,14 @@
 """One GPU's loop: read, decide, set. Whatever goes wrong, the GPU is put back."""
 
 import logging
+import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from dynapower.control.account import grace_left_s
 from dynapower.control.decision import Cause, Decision, Observation
 from dynapower.errors import DynaPowerError
-from dynapower.gpu.interface import Gpu, GpuError, GpuInfo, Reading
+from dynapower.gpu.interface import Gpu, GpuError, GpuInfo, GpuRefusal, Reading
 from dynapower.node.ceilings import Ceilings
 from dynapower.node.clock import Clock
 from dynapower.node.controls import Controls, is_same
@@ -21,6 +23,8 @@ BUSY_TICK_S, IDLE_TICK_S = 0.2, 1.0
 BLIND_AFTER_S = 3.0
 LEARN_EVERY_S = 600.0
 CLOCK_STEP_MHZ = 15
+# A clock that is still above its ceiling this long after that has settled shows that it is gone.
+RELOCK_AFTER_S = 3.0
 
 _IDLE = Decision(None, "idle", "No job: left as found.")
 _SHARED = Decision(None, "observed", "Left as found: the GPU is shared with another job.")
@@ -53,6 +57,7 @@ class Station:
         self._read_s = self._learned_s = clock.now()
         # While readings fail: each job as of the last that did not.
         self._seen: dict[Tenancy, Stay] = {}
+        self._too_fast_since_s = math.inf
 
     @property
     def info(self) -> GpuInfo:
@@ -71,7 +76,8 @@ class Station:
             self._learned_s = self._clock.now()
         elif tenancy.terms.steers_like(terms):
             # A phase may be named at every iteration, so this waits for the next tick.
-            tenancy.terms, tenancy.asked_hold = terms, hold
+            tenancy.take(terms, self._clock.now())
+            tenancy.asked_hold = hold
             return
         else:
             self.learn(tenancy)
@@ -177,6 +183,7 @@ class Station:
                 if not problem:
                     seen = tenancy.observe(now_s, reading, 1 / len(self.tenancies))
                     decision = self._decide(tenancy, reading, seen)
+                    tenancy.follow(decision, self.info.clocks_mhz)
                 elif now_s - self._read_s > BLIND_AFTER_S:
                     tenancy.is_blind |= not tenancy.stood_down
                     raise GpuError(problem)
@@ -211,18 +218,45 @@ class Station:
             self._take_charge(tenancy, current_w, seen)
         if current_w is None or tenancy.controller is None or tenancy.bounds is None:
             return None
-        decision, tenancy.hold = self._ceilings.decide(
-            tenancy.terms, tenancy.bounds, tenancy.controller, seen, tenancy.asked_hold
-        )
-        tenancy.phase = decision.phase
+        decision = self._ceilings.decide(tenancy, tenancy.bounds, tenancy.controller, seen)
         if decision.limit_w and not is_same(decision.limit_w, current_w):
             self._controls.set_limit(decision.limit_w, current_w)
         if decision.clock_mhz != self._controls.clock_mhz:
-            if tenancy.asked_hold == "pinned":
-                self._make_way_for_slurm(seen.clock_mhz)
-            else:
-                self._controls.set_clock_ceiling(decision.clock_mhz)
+            return self._change_clock_ceiling(tenancy, decision, seen)
+        if decision.clock_mhz and tenancy.terms.is_bound:
+            self._keep_clock_ceiling(decision.clock_mhz, seen)
         return decision
+
+    def _change_clock_ceiling(
+        self, tenancy: Tenancy, decision: Decision, seen: Observation
+    ) -> Decision:
+        self._too_fast_since_s = math.inf
+        if tenancy.asked_hold == "pinned" and not decision.clock_mhz:
+            self._make_way_for_slurm(seen.clock_mhz)
+            return decision
+        try:
+            self._controls.set_clock_ceiling(decision.clock_mhz)
+        except GpuRefusal as error:
+            if not (decision.clock_mhz and tenancy.terms.policy.clock_ceiling):
+                raise
+            # As a fault, this would let a job lift its limit by asking for a clock ceiling.
+            log.warning("job %s goes without its clock ceiling: %s", tenancy.terms.job_id, error)
+            tenancy.is_clock_refused = True
+            tenancy.start_afresh(tenancy.terms, self._ceilings.settle_s)
+            return decision._replace(clock_mhz=None)
+        return decision
+
+    def _keep_clock_ceiling(self, mhz: int, seen: Observation) -> None:
+        """For --gpu-freq, Slurm puts its own lock in place of ours, and lifts it afterwards."""
+        if seen.clock_mhz is None:
+            return
+        if seen.clock_mhz <= mhz + CLOCK_STEP_MHZ:
+            self._too_fast_since_s = math.inf
+        elif seen.now_s - self._too_fast_since_s > self._ceilings.settle_s + RELOCK_AFTER_S:
+            self._too_fast_since_s = math.inf
+            self._controls.set_clock_ceiling(mhz)
+        else:
+            self._too_fast_since_s = min(self._too_fast_since_s, seen.now_s)
 
     def _check_limit(self, tenancy: Tenancy, reading: Reading) -> float | None:
         """The limit, if it is as we left it."""
@@ -256,15 +290,17 @@ class Station:
 
     def _take_charge(self, tenancy: Tenancy, current_w: float, seen: Observation) -> None:
         terms, before = tenancy.terms, tenancy.bounds
-        bounds = bounds_of(self.info, before.found_w if before else current_w, terms.site)
+        info = replace(self.info, clocks_mhz=()) if tenancy.is_clock_refused else self.info
+        bounds = bounds_of(info, before.found_w if before else current_w, terms)
         if bounds is None:
             tenancy.stand_down("observed", _UNCHANGEABLE)
             return
         library = self._records.store.library(self.info.name, terms.uid)
         settle_s = self._ceilings.settle_s = self._records.settle_s(self.info.name)
         past = Past(library, settle_s, tenancy.ledgers, tenancy.phase, grace_left_s(tenancy.closed))
-        tenancy.controller = controller_for(terms, self.info, bounds, past, self._clock.now())
+        tenancy.controller = controller_for(terms, info, bounds, past, self._clock.now())
         tenancy.bounds = bounds
+        tenancy.review(seen.now_s)
         if before:  # the last controller's limit has yet to wear off, and is no reference
             tenancy.controller.step(seen._replace(is_overruled=True))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dynapower.control.account import GRACE_S, Ledger
+from dynapower.control.bounded import Bounded
 from dynapower.control.decision import Controller, Decision
 from dynapower.control.governor import Conditions, Governor
 from dynapower.control.planner import Goal
@@ -50,9 +51,7 @@ class Terms:
 
     @property
     def promise(self) -> str:
-        """Credit carries over only between terms that have this in common."""
-        rules: list[Rule] = [*self.policy.phases, self.policy]
-        return " ".join(f"{rule.name}={rule.max_slowdown}" for rule in rules)
+        return promise_of(self.policy)
 
     def steers_like(self, other: "Terms") -> bool:
         """Whether one controller serves both."""
@@ -63,6 +62,12 @@ class Terms:
         rules = (policy.name, policy.power_limit, policy.max_slowdown, policy.phases)
         bounds = (self.cap, policy.clock_ceiling, self.site, self.has_peers)
         return rules, bounds, policy.objective, policy.progress
+
+
+def promise_of(policy: Policy) -> str:
+    """Credit carries over only between policies that have this in common."""
+    rules: list[Rule] = [*policy.phases, policy]
+    return " ".join(f"{rule.name}={rule.max_slowdown}" for rule in rules)
 
 
 class Past(NamedTuple):
@@ -77,25 +82,36 @@ class Past(NamedTuple):
 
 class Bounds(NamedTuple):
     floor_w: float
-    # The lower of the limit found and the site's maximum. Slowdown is measured against it.
+    # The lower of `site_w` and the job's cap. Slowdown is measured against it.
     ceiling_w: float
     found_w: float
     highest_w: float
+    # The lower of the limit found and the site's maximum.
+    site_w: float
+    # The job's clock ceiling, where it can have one.
+    clock_mhz: int | None = None
+
+    @property
+    def cap_w(self) -> float | None:
+        return self.ceiling_w if self.ceiling_w < self.site_w else None
 
     def clamp(self, watts: float) -> float:
         return min(max(watts, self.floor_w), self.ceiling_w)
 
 
-def bounds_of(info: GpuInfo, found_w: float | None, site: Global) -> Bounds | None:
+def bounds_of(info: GpuInfo, found_w: float | None, terms: Terms) -> Bounds | None:
     """None for a GPU whose limit cannot be changed."""
     low_w, high_w = info.min_limit_w, info.max_limit_w
     if found_w is None or low_w is None or high_w is None or not low_w <= found_w <= high_w:
         return None
     if not info.has_limit_range:
         return None
-    ceiling_w = min(found_w, max(low_w, site.max_power_limit.watts(high_w)))
+    site = terms.site
+    site_w = min(found_w, max(low_w, site.max_power_limit.watts(high_w)))
     floor_w = max(low_w, site.min_power_limit.watts(high_w) if site.min_power_limit else 0)
-    return Bounds(min(floor_w, ceiling_w), ceiling_w, found_w, high_w)
+    ceiling_w = min(site_w, max(floor_w, terms.cap.watts(high_w))) if terms.cap else site_w
+    clock_mhz = _supported(terms.policy.clock_ceiling, _clocks_mhz(info, site))
+    return Bounds(min(floor_w, site_w), ceiling_w, found_w, high_w, site_w, clock_mhz)
 
 
 def controller_for(
@@ -110,7 +126,7 @@ def controller_for(
         if rule.max_slowdown is None:
             return Steady(_unsteered(bounds, policy))
         goal = Goal(rule.max_slowdown, policy.objective, site.host_power)
-        clocks_mhz = info.clocks_mhz if site.allow_clock_control else ()
+        clocks_mhz = [mhz for mhz in _clocks_mhz(info, site) if mhz <= (bounds.clock_mhz or mhz)]
         ladder = Ladder(bounds.floor_w, bounds.ceiling_w, clocks_mhz, terms.has_peers)
         spinning = (*Conditions.spinning, *site.spinning_kernels)
         conditions = Conditions(
@@ -123,17 +139,33 @@ def controller_for(
             earlier,
             past.grace_s,
         )
-        return Governor(now_s, goal, ladder, conditions, past.library)
+        # What is stored was measured against the GPU's full clock.
+        return Governor(now_s, goal, ladder, conditions, None if bounds.clock_mhz else past.library)
 
     if not policy.phases:
-        return follow(policy)
+        return _within(bounds, follow(policy))
     stages = [
         Stage(p.name, follow(p), p.kernels, p.ends_after, p.while_busy) for p in policy.phases
     ]
     staged = Staged(now_s, stages, follow(policy))
     if past.ledgers:
         staged.start_in(past.phase)
-    return staged
+    return _within(bounds, staged)
+
+
+def _within(bounds: Bounds, controller: Controller) -> Controller:
+    cap_w = bounds.cap_w
+    return Bounded(controller, cap_w, bounds.clock_mhz) if cap_w or bounds.clock_mhz else controller
+
+
+def _clocks_mhz(info: GpuInfo, site: Global) -> Sequence[int]:
+    return info.clocks_mhz if site.allow_clock_control else ()
+
+
+def _supported(wanted_mhz: int | None, clocks_mhz: Sequence[int]) -> int | None:
+    if not (wanted_mhz and clocks_mhz) or wanted_mhz >= max(clocks_mhz):
+        return None
+    return max((mhz for mhz in clocks_mhz if mhz <= wanted_mhz), default=min(clocks_mhz))
 
 
 def _fixed(wanted: Limit, bounds: Bounds, policy: Policy) -> Decision:
@@ -142,6 +174,8 @@ def _fixed(wanted: Limit, bounds: Bounds, policy: Policy) -> Decision:
     asked = f"{limit_w:.0f} W: the policy {policy.name} asks for {wanted_w:.0f} W"
     if wanted.is_share:
         asked += f" ({wanted} of {bounds.highest_w:.0f} W)"
+    if wanted_w > bounds.ceiling_w and bounds.cap_w:
+        return Decision(limit_w, "ceiling", f"{asked}.")
     if wanted_w > bounds.ceiling_w:
         what = "the limit found" if limit_w == bounds.found_w else "the site's max_power_limit"
         return Decision(limit_w, "ceiling", f"{asked}, which is above {what}.")
@@ -151,6 +185,10 @@ def _fixed(wanted: Limit, bounds: Bounds, policy: Policy) -> Decision:
 
 
 def _unsteered(bounds: Bounds, policy: Policy) -> Decision:
+    if bounds.cap_w or bounds.clock_mhz:
+        return Decision(bounds.ceiling_w, "fixed", f"The policy {policy.name} has no other rule.")
+    if policy.energy_budget and bounds.ceiling_w == bounds.found_w:
+        return Decision(None, "observed", "Full power: only an energy budget can lower it.")
     if bounds.ceiling_w < bounds.found_w:
         reason = f"{bounds.ceiling_w:.0f} W: the site's max_power_limit holds for every job."
         return Decision(bounds.ceiling_w, "ceiling", reason)

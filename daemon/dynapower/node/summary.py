@@ -1,9 +1,14 @@
 """The few lines that end a job's output."""
 
 import math
+from collections.abc import Iterator
 
-from dynapower.node.job import Account, Ending, Estimated
+from dynapower.control.bounded import described
+from dynapower.node.job import Account, Ending, Estimated, Spell
+from dynapower.node.pacing import PASSING_S, Given
+from dynapower.node.steering import promise_of
 from dynapower.node.tenancy import Hold
+from dynapower.policy.schema import Policy
 
 _HELD: dict[Hold, str] = {
     "shared": (
@@ -16,6 +21,9 @@ _HELD: dict[Hold, str] = {
     "thermal": "The thermal guard held it for {}. That cost at most {}, apart from the budget.",
     "enforced": "Not steered for {}, while firmware or the BMC enforced a lower limit.",
     "absent": "Not steered for {}, while the daemon was down or paused, or a GPU was failing.",
+    "paced": "Paced for {}, to make its energy budget last.",
+    "deadline": "At full power for {}, since its deadline was at risk.",
+    "time_limit": "Not slowed to save energy for {}, since it was near its time limit.",
 }
 _ENDINGS: dict[Ending | None, str] = {
     "missed": "Its end was not reported, so the figures run to when that was noticed.",
@@ -31,13 +39,8 @@ def summary(account: Account) -> list[str]:
     if policy.mode == "off":
         return []
     lines = [_measured(account) if account.stays else f"Job {job.id}, policy {policy.name}."]
-    lowest = [stay.lowest_limit_w for stay in account.stays.values() if stay.lowest_limit_w]
-    has_fixed = policy.power_limit or any(phase.power_limit for phase in policy.phases)
-    if estimated := account.estimated:
-        scope = " by the phases with a budget" if has_fixed else ""
-        lines.append(_estimated(estimated, scope, policy.finite_slowdown))
-    if lowest and (has_fixed or not estimated):
-        lines.append(f"Limited to as little as {min(lowest):.0f} W.")
+    estimated, given = account.estimated, given_to(account)
+    lines += [*_story(account), *_steering(account, estimated), *_bounds(account, given)]
     if estimated and account.cannot_afford_tracing:
         lines.append(
             f"Tracing its kernels cost about {estimated.probe_slowdown:.1%}, which is more than "
@@ -47,9 +50,98 @@ def summary(account: Account) -> list[str]:
         lines.append("No kernel records arrived.")
     heat = _duration(math.ceil(account.heat_lost_s))
     lines += [_HELD[hold].format(_duration(s), heat) for hold, s in account.held_s.items()]
+    lines += [*_energy_budget(account, given), *_deadline(account, given)]
     lines += [_ENDINGS[job.ending]] if job.ending in _ENDINGS else []
     reasons = (stay.stand_down for stay in account.stays.values() if stay.stand_down)
     return [*lines, *dict.fromkeys(reasons), *job.notices]
+
+
+def given_to(account: Account) -> Given:
+    """A job that was never steered is still told how it did."""
+    terms, policy = account.job.terms, account.job.terms.policy
+    share_j = policy.energy_budget and policy.energy_budget / terms.gpu_count
+    given = Given(deadline_s=policy.deadline, share_j=share_j)
+    for stay in account.stays.values():
+        given = stay.course.given.over(given)
+    return given
+
+
+def phase_seconds(account: Account) -> dict[str, float]:
+    """In order of first entry, each the longest that any of its GPUs was in it."""
+    seconds: dict[str, float] = {}
+    for stay in account.stays.values():
+        seconds |= {name: max(s, seconds.get(name, 0.0)) for name, s in stay.phase_s.items()}
+    return seconds
+
+
+def _others(account: Account) -> list[Spell]:
+    return [spell for spell in account.spells[1:] if spell.seconds >= PASSING_S]
+
+
+def _story(account: Account) -> Iterator[str]:
+    if others := [f"{s.policy.name} for {_duration(s.seconds)}" for s in _others(account)]:
+        yield f"It also ran under {', '.join(others)}."
+    if phases := [f"{name} {_duration(s)}" for name, s in phase_seconds(account).items()]:
+        yield f"Phases: {', '.join(phases)}."
+
+
+def _steering(account: Account, estimated: Estimated | None) -> Iterator[str]:
+    policy, stays = account.policy, account.stays.values()
+    scope, allowed = "", policy.finite_slowdown
+    if any(stay.promises not in ((), (promise_of(policy),)) for stay in stays):
+        allowed = None
+    if any(_has_fixed(spell.policy) for spell in _others(account)) or not policy.budgets:
+        scope, allowed = " by the policies with a budget", None
+    elif _has_fixed(policy):
+        scope = " by the phases with a budget"
+    elif "paced" in account.held_s:
+        scope = " while it was not paced"
+    if estimated:
+        yield _estimated(estimated, scope, allowed)
+    lowest = [stay.lowest_limit_w for stay in stays if stay.lowest_limit_w]
+    if lowest and (scope or not estimated):
+        yield f"Limited to as little as {min(lowest):.0f} W."
+
+
+def _has_fixed(policy: Policy) -> bool:
+    return any(rule.power_limit for rule in (policy, *policy.phases))
+
+
+def _bounds(account: Account, given: Given) -> Iterator[str]:
+    is_refused = any(stay.is_clock_refused for stay in account.stays.values())
+    if held_to := described(given.cap_w, None if is_refused else given.clock_mhz):
+        yield f"Held to {held_to}{', which the estimate starts from' * bool(account.estimated)}."
+    if is_refused:
+        yield "Ignored clock_ceiling: the GPU refused it."
+
+
+def _energy_budget(account: Account, given: Given) -> Iterator[str]:
+    used_j, job = account.energy_j, account.job
+    if not given.share_j or not account.stays:
+        return
+    if used_j is None:
+        yield "Its energy budget was not followed, since power cannot be measured there."
+        return
+    budget_j = given.share_j * len(account.stays)
+    what = "This node's share of the energy budget" if job.node_count > 1 else "Energy budget"
+    if used_j <= budget_j:
+        yield f"{what} met: {_energy(used_j)} of {_energy(budget_j)}."
+    else:
+        over = f"{_energy(used_j - budget_j)} ({used_j / budget_j - 1:.1%})"
+        yield f"{what} not met: {over} over {_energy(budget_j)}."
+    if given.unpaced:
+        yield f"It was not paced, since {given.unpaced}."
+
+
+def _deadline(account: Account, given: Given) -> Iterator[str]:
+    if given.deadline_s is None or not account.stays:
+        return
+    job = account.job
+    spare_s = job.terms.started_s + given.deadline_s - max(s.at_s for s in account.stays.values())
+    if spare_s < 0:
+        yield f"Deadline missed by {_duration(math.ceil(-spare_s))}."
+    elif job.ending in (None, "told", "missed"):  # otherwise its end was not seen
+        yield f"Deadline met, with {_duration(spare_s)} to spare."
 
 
 def _measured(account: Account) -> str:

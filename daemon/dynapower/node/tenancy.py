@@ -1,7 +1,7 @@
 """One job's stay on one GPU."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -9,10 +9,13 @@ from typing import Literal, NamedTuple
 from dynapower.control import account
 from dynapower.control.account import Estimate, Ledger
 from dynapower.control.decision import Cause, Controller, Decision, Observation
+from dynapower.control.pacer import Gauge
 from dynapower.gpu.interface import Reading
 from dynapower.kernels.inbox import Inbox
 from dynapower.kernels.mix import Kernel, Mix, heaviest_shares, time_shares, total_usage
 from dynapower.node.meter import Meter
+from dynapower.node.pacing import PASSING_S, Course, Pacing
+from dynapower.node.phase_log import PhaseLog
 from dynapower.node.steering import Bounds, Terms
 
 # The kernels on show are the heaviest this many of the last this many seconds.
@@ -21,7 +24,25 @@ SHOWN_KERNELS, SHOWN_S = 10, 2.0
 REVIEW_SHARE, SHORTEST_REVIEW_S, LONGEST_REVIEW_S = 0.05, 1.0, 5.0
 
 # Why a job's policy does not decide its limit, for as long as that lasts.
-Hold = Literal["shared", "profiled", "pinned", "suspended", "thermal", "enforced", "absent"]
+Hold = Literal[
+    "shared",
+    "profiled",
+    "pinned",
+    "suspended",
+    "thermal",
+    "enforced",
+    "absent",
+    "paced",
+    "deadline",
+    "time_limit",
+]
+
+
+def _promises(
+    earlier: tuple[str, ...], promise: str | None, ledgers: Sequence[Ledger | None]
+) -> tuple[str, ...]:
+    has_lasted = sum(each.tally.seconds for each in ledgers if each) >= PASSING_S
+    return (*earlier, promise)[:2] if promise and has_lasted and promise not in earlier else earlier
 
 
 class KernelShare(NamedTuple):
@@ -57,10 +78,21 @@ class Stay:
     # The terms that `ledgers` are kept under, and the accounts of all earlier ones.
     promise: str | None = None
     closed: Ledger | None = None
+    # Of those earlier terms, the first two that lasted.
+    closed_promises: tuple[str, ...] = ()
+    is_clock_refused: bool = False
+    course: Course = field(default_factory=Course)
+    # The time in each named phase, in order of first entry.
+    phase_s: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
     def estimate(self) -> Estimate | None:
         return account.estimate((self.closed, *self.ledgers))
+
+    @property
+    def promises(self) -> tuple[str, ...]:
+        """What the estimate was made under. Two stand for more."""
+        return _promises(self.closed_promises, self.promise, self.ledgers)
 
     @cached_property
     def kernels(self) -> list[KernelShare]:
@@ -76,7 +108,8 @@ class Stay:
     def unwatched(self, until_s: float) -> "Stay":
         """After a crash: the limit stayed as it was until then."""
         seconds = max(0.0, until_s - self.at_s) + LONGEST_REVIEW_S
-        return replace(self, ledgers=tuple(e and e.left_lowered(seconds) for e in self.ledgers))
+        ledgers = tuple(each and each.left_lowered(seconds) for each in self.ledgers)
+        return replace(self, ledgers=ledgers, course=self.course.unwatched(seconds))
 
 
 class Tenancy:
@@ -108,9 +141,22 @@ class Tenancy:
         self._recent: deque[Mix] = deque(maxlen=24)
         self._share, self.ledgers, self.closed = earlier.share, earlier.ledgers, earlier.closed
         self._promise = earlier.promise or terms.promise
+        self._closed_promises = earlier.closed_promises
+        self.is_clock_refused = earlier.is_clock_refused
         self._close_other_accounts()
         self._peak_c, self._lowest_w = earlier.peak_temperature_c, earlier.lowest_limit_w
         self._heat_lost_s, self._top_mhz = earlier.heat_lost_s, 0.0
+        self.pacing, self._phases = Pacing(earlier.course), PhaseLog(terms.job_id, earlier.phase_s)
+        self._decision: Decision | None = None
+        # While something other than a governor slows the job: the GPU's highest clock, or 0 if
+        # that is not known, and the share of the power that the job is denied.
+        self._slowed: tuple[float, float] | None = None
+
+    def take(self, terms: Terms, now_s: float) -> None:
+        """Terms that the same controller serves."""
+        before, self.terms = self.terms, terms
+        if (before.policy, before.time_limit_s) != (terms.policy, terms.time_limit_s):
+            self.review(now_s)
 
     def start_afresh(self, terms: Terms, settle_s: float) -> None:
         """Drops the controller, whose limit will hold for `settle_s` yet."""
@@ -137,17 +183,43 @@ class Tenancy:
         # An idle GPU's clock and power say nothing of what a limit does to the job.
         is_idle = "idle" in (reading.throttle_reasons or ())
         clock_mhz = None if is_idle else reading.sm_clock_mhz
-        self._count_hold(now_s, clock_mhz)
+        self._count(now_s, clock_mhz, is_idle)
         power_w = reading.power_w if mixes or not is_idle else None
-        return Observation(
+        seen = Observation(
             now_s, power_w, clock_mhz, mixes, False, reading.utilization, self.terms.named_phase
         )
+        if self.pacing.pacer and limit_w:
+            self._pace(seen, limit_w)
+        return seen
 
-    def publish(self, now_s: float, is_final: bool = False) -> None:
-        if self.controller and not self.stood_down and (is_final or now_s >= self._review_at_s):
+    def follow(self, decision: Decision | None, clocks_mhz: Sequence[int]) -> None:
+        """Takes note of what is in force. None stands for a GPU that is as it was found."""
+        if decision == self._decision:
+            return
+        self._decision, bounds, self._slowed = decision, self.bounds, None
+        if decision is None or bounds is None:
+            self._phases.enter(None, self._seen_s)
+            return
+        if decision.phase != self.phase or not self._phases.phase:
+            is_named = any(phase.name == decision.phase for phase in self.terms.policy.phases)
+            self._phases.enter(decision.phase if is_named else None, self._seen_s)
+        self.phase, limit_w = decision.phase, decision.limit_w or bounds.site_w
+        is_governed = decision.cause == "saving" and not bounds.clock_mhz
+        denied = 1 - (bounds.ceiling_w if is_governed else limit_w) / bounds.site_w
+        if denied > 0 or (decision.clock_mhz and not is_governed) or self.hold == "enforced":
+            self._slowed = (max(clocks_mhz, default=0), denied)
+
+    def review(self, now_s: float) -> None:
+        if self.controller and self.bounds and not self.stood_down:
             wait_s = max(SHORTEST_REVIEW_S, REVIEW_SHARE * (now_s - self._started_s))
             self._review_at_s = now_s + min(wait_s, LONGEST_REVIEW_S)
             self.ledgers = tuple(self.controller.ledgers())
+            ledgers, suspended_s = (self.closed, *self.ledgers), self._held_s.get("suspended", 0.0)
+            self.pacing.review(now_s, self.terms, self.bounds, ledgers, suspended_s)
+
+    def publish(self, now_s: float, is_final: bool = False) -> None:
+        if is_final or now_s >= self._review_at_s:
+            self.review(now_s)
         self.is_expectant = bool(
             not self.stood_down and self.controller and self.controller.is_expectant
         )
@@ -155,6 +227,7 @@ class Tenancy:
             self._recent.popleft()
         if is_final or self.stood_down:  # the GPU is back, so no more time can be lost
             self.ledgers = tuple(each and each.left_lowered(0.0) for each in self.ledgers)
+            self.pacing.course = self.pacing.course.unwatched(0.0)
         self.stay = Stay(
             now_s,
             now_s - self._started_s,
@@ -173,17 +246,41 @@ class Tenancy:
             tuple(self._recent),
             self._promise,
             self.closed,
+            self._closed_promises,
+            self.is_clock_refused,
+            self.pacing.course,
+            self._phases.seconds,
         )
 
     def _close_other_accounts(self) -> None:
         if self._promise != self.terms.promise:
+            self._closed_promises = _promises(self._closed_promises, self._promise, self.ledgers)
             self.closed, self.ledgers = account.joined((self.closed, *self.ledgers)), ()
             self._promise = self.terms.promise
 
-    def _count_hold(self, now_s: float, clock_mhz: float | None) -> None:
+    def _pace(self, seen: Observation, limit_w: float) -> None:
+        used_j, hold = self._meter.energy_j, self.hold
+        if used_j is None or self.stood_down or hold not in (None, "paced", "thermal"):
+            self.pacing.rest()
+            return
+        age_s = seen.now_s - self.terms.started_s
+        active_s = age_s - self._held_s.get("suspended", 0.0)
+        top_mhz = self._slowed[0] if self._slowed and not hold else 0.0
+        self.pacing.see(seen, Gauge(age_s, active_s, used_j, limit_w, top_mhz))
+
+    def _count(self, now_s: float, clock_mhz: float | None, is_idle: bool) -> None:
         seconds, self._seen_s = now_s - self._seen_s, now_s
         self._top_mhz = max(self._top_mhz, clock_mhz or 0.0)
         if self.hold:
             self._held_s[self.hold] = self._held_s.get(self.hold, 0.0) + seconds
         if self.hold == "thermal" and clock_mhz:
             self._heat_lost_s += seconds * (1 - clock_mhz / self._top_mhz)
+        if self._phases.phase:
+            self._phases.count(seconds)
+        if self._slowed and not is_idle and self.hold != "suspended":
+            top_mhz, denied = self._slowed
+            loss_rate = 1 - clock_mhz / max(top_mhz, self._top_mhz) if clock_mhz else 0.0
+            # With no clock to go by, or none to compare it with, the power has to serve.
+            self.pacing.count(
+                seconds, loss_rate if clock_mhz and top_mhz else max(loss_rate, denied)
+            )
