@@ -51,6 +51,8 @@ TABLE = {
     "POST /v1/runs": (RUNNERS, {}),
     "PUT /v1/jobs/{job_id}": (ONLY_ROOT, JOB),
     "DELETE /v1/jobs/{job_id}": (ONLY_ROOT, None),
+    "PUT /v1/gpus/{uuid}/limit": (OPERATORS, {"power_limit_w": 300}),
+    "DELETE /v1/gpus/{uuid}/limit": (OPERATORS, None),
     "POST /v1/pause": (OPERATORS, None),
     "POST /v1/resume": (OPERATORS, None),
     "POST /v1/reset": (ADMINS, None),

@@ -93,9 +93,9 @@ def test_a_pme_only_rank_has_a_main_loop_too(start):
     assert limits_w(world, 90) == [START_W, LOOP_W, AFTER_W]
 
 
-def test_each_mdrun_of_a_job_has_its_main_loop(start):
+def test_each_mdrun_of_a_job_has_all_three(start):
     world = start(*mdrun(), stretch(10), *mdrun(), stretch(10))
-    assert limits_w(world, 165) == [START_W, LOOP_W, AFTER_W, LOOP_W, AFTER_W]
+    assert limits_w(world, 165) == [START_W, LOOP_W, AFTER_W] * 2
 
 
 @pytest.mark.parametrize("probe", [None, False])

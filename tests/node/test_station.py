@@ -2,6 +2,7 @@ import pytest
 
 from dynapower.gpu.interface import GpuError
 from dynapower.kernels.mix import Kernel, Mix
+from dynapower.node.orders import Orders
 from dynapower.node.station import Station
 from dynapower.node.steering import Terms
 from dynapower.policy.schema import Global, Policy
@@ -12,7 +13,7 @@ from tests.support.fake_gpu import FakeGpu, HandClock
 class Bench:
     def __init__(self, records):
         self.gpu, self.clock = FakeGpu(), HandClock()
-        self.station = Station(self.gpu, records, self.clock)
+        self.station = Station(self.gpu, records, self.clock, Orders(self.clock, records.audit))
 
     def admit(self, job_id="1", site=None, **policy):
         policy = Policy.model_validate({"name": "test", **policy})

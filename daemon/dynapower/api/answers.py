@@ -19,6 +19,7 @@ class Health(BaseModel):
     failing: int
     problems: list[str]
     is_config_good: bool
+    is_dry_run: bool
 
 
 class Kernel(BaseModel):
@@ -27,6 +28,15 @@ class Kernel(BaseModel):
     threads: int
     share: float
     mean_duration_s: float
+
+
+class Override(BaseModel):
+    """Only a viewer sees `who` and `reason`."""
+
+    power_limit_w: float
+    expires_at_s: float
+    who: str | None = None
+    reason: str | None = None
 
 
 class Gpu(BaseModel):
@@ -54,6 +64,8 @@ class Gpu(BaseModel):
     memory_utilization: float | None = None
     throttle_reasons: list[str] | None = None
     is_mig: bool | None = None
+    override: Override | None = None
+    would_set_power_limit_w: float | None = None
     problem: str | None = None
     cause: Cause | None = None
     reason: str | None = None

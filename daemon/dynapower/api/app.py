@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from starlette.types import ASGIApp
 
 from dynapower import __version__
-from dynapower.api import answers, asking, lifecycle, reading, steering
+from dynapower.api import answers, asking, lifecycle, overriding, reading, steering
 from dynapower.api.access import Role, needs
 from dynapower.api.health import Health
 from dynapower.api.metrics import NodeCollector
@@ -25,7 +25,14 @@ _description = lru_cache(maxsize=1)(describe)
 
 router = APIRouter()
 # The gate lets a request through only to a route of one of these.
-ROUTERS = (router, reading.router, lifecycle.router, asking.router, steering.router)
+ROUTERS = (
+    router,
+    reading.router,
+    lifecycle.router,
+    asking.router,
+    steering.router,
+    overriding.router,
+)
 
 
 @router.get(
@@ -39,6 +46,7 @@ def healthz(request: Request, node: ThisNode, caller: ThisCaller) -> Json:
         "failing": len(health.gpu_problems()),
         "problems": health.problems_in_brief() if caller.is_anonymous else health.problems(),
         "is_config_good": health.is_config_good,
+        "is_dry_run": health.node.config.site.dry_run,
     }
 
 

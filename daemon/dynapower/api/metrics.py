@@ -79,6 +79,8 @@ class NodeCollector:
             "0 while the file on disk is refused, and the last good one is in use.",
             [({}, self._health.is_config_good)],
         )
+        is_dry_run = self._node.config.site.dry_run
+        yield _family("dry_run", "1 while the site lets no GPU be changed.", [({}, is_dry_run)])
         yield _family(
             "probe_refusals_total",
             "Probe connections turned away or dropped.",

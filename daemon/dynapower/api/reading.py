@@ -62,7 +62,9 @@ def gpus(node: ThisNode, caller: ThisCaller) -> list[Json]:
         own = [account for account in tenants if caller.may_see(account.job.terms.uid)]
         # A job that has just ended is in no account, while its last decision still shows.
         is_own = len(own) == len(tenants) and (own or status.decision.cause == "idle")
-        views.append(gpu_view(status, own, has_strangers=not is_own and caller.role < Role.VIEWER))
+        is_own = is_own or bool(not tenants and status.override and not status.decision.phase)
+        is_viewer = caller.role >= Role.VIEWER
+        views.append(gpu_view(status, own, not (is_own or is_viewer), is_viewer))
     return views
 
 

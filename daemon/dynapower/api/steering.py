@@ -52,7 +52,10 @@ def reset(node: ThisNode, caller: ThisCaller) -> list[Json]:
     log.info("%s asks for a reset", caller.who)
     fleet = node.fleet
     stranded = [{"uuid": uuid, "problem": STRANDED} for uuid in (fleet.stranded if fleet else ())]
-    return [*(gpu_view(status, [], has_strangers=False) for status in node.reset()), *stranded]
+    return [
+        *(gpu_view(status, [], has_strangers=False) for status in node.reset(caller.who)),
+        *stranded,
+    ]
 
 
 @router.post(

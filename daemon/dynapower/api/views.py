@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from dynapower.node.job import Account
+from dynapower.node.orders import Override
 from dynapower.node.station import GpuStatus
 from dynapower.node.summary import summary
 from dynapower.node.tenancy import Stay
@@ -17,7 +18,9 @@ Json = dict[str, Any]
 _NOT_AS_READ = ("limit_w", "enforced_limit_w", "pids")
 
 
-def gpu_view(status: GpuStatus, tenants: list[Account], has_strangers: bool) -> Json:
+def gpu_view(
+    status: GpuStatus, tenants: list[Account], has_strangers: bool, is_viewer: bool = True
+) -> Json:
     """`tenants` are the caller's to see. A reason tells of a job, so a stranger's is withheld."""
     info, reading, decision = status.info, status.reading, status.decision
     view: Json = {
@@ -35,6 +38,8 @@ def gpu_view(status: GpuStatus, tenants: list[Account], has_strangers: bool) -> 
         "clock_ceiling_mhz": decision.clock_mhz,
         **{key: value for key, value in reading._asdict().items() if key not in _NOT_AS_READ},
         "predicted_temperature_c": status.predicted_temperature_c,
+        "override": _override_view(status.override, is_viewer),
+        "would_set_power_limit_w": status.would_set_w,
         "problem": status.problem,
         "cause": decision.cause,
         "reason": "In use by another user's job." if has_strangers else decision.reason,
@@ -109,6 +114,12 @@ def choice_view(choice: Choice) -> Json:
         "notices": choice.notices,
     }
     return _without_absent(view)
+
+
+def _override_view(override: Override | None, is_viewer: bool) -> Json | None:
+    """Who set it, and why, is not for every user."""
+    shown = Override._fields if is_viewer else ("power_limit_w", "expires_at_s")
+    return {key: getattr(override, key) for key in shown} if override else None
 
 
 def _rule_view(rule: Rule) -> Json:

@@ -26,6 +26,8 @@ Cause = Literal[
     "profiled",
     "pinned",
     "suspended",
+    "override",
+    "dry_run",
     "yielded",
     "fault",
 ]

@@ -1,5 +1,7 @@
 """The only code that changes a GPU. Each change is journalled first, and can be undone."""
 
+from typing import NamedTuple
+
 from dynapower.errors import DynaPowerError
 from dynapower.gpu.interface import Gpu, GpuError, GpuRefusal
 from dynapower.records.journal import Entry, Journal
@@ -9,6 +11,14 @@ def is_same(first_w: float | None, second_w: float | None) -> bool:
     return first_w is not None and second_w is not None and abs(first_w - second_w) <= 0.5
 
 
+class Change(NamedTuple):
+    """In the audit log's words."""
+
+    what: str
+    before: float | None
+    after: float | None
+
+
 class Controls:
     def __init__(self, gpu: Gpu, journal: Journal) -> None:
         """Takes over what an earlier daemon left in the journal."""
@@ -16,6 +26,8 @@ class Controls:
         self._entry = journal.entries().get(gpu.info.uuid, Entry(gpu.info.uuid))
         self.clock_mhz: int | None = None
         self.changes = 0
+        # For the owner to take, and write into the audit log.
+        self.made: list[Change] = []
 
     @property
     def found_limit_w(self) -> float | None:
@@ -33,7 +45,7 @@ class Controls:
 
     def set_limit(self, watts: float, current_w: float) -> None:
         if is_same(watts, self.found_limit_w):
-            self._put_limit_back()
+            self._put_limit_back(current_w)
             return
         found_w = self.found_limit_w or current_w
         self._promise(self._entry._replace(found_limit_w=found_w, our_limits_w=(current_w, watts)))
@@ -43,7 +55,7 @@ class Controls:
             # The driver may have set some other value. Whatever is there is ours to undo.
             self._note(self._entry._replace(our_limits_w=()))
             raise
-        self.changes += 1
+        self._count(Change("power_limit", current_w, watts))
 
     def set_clock_ceiling(self, mhz: int | None) -> None:
         if mhz is None:
@@ -57,8 +69,8 @@ class Controls:
         except GpuRefusal:
             self._note(before)  # or lifting it would be refused too, for ever
             raise
+        self._count(Change("clock_ceiling", self.clock_mhz, mhz))
         self.clock_mhz = mhz
-        self.changes += 1
 
     def disown_limit(self) -> None:
         """Someone else has set the limit, and theirs stays."""
@@ -91,21 +103,25 @@ class Controls:
         ours_w = self._entry.our_limits_w
         may_be_ours = current_w is None or not ours_w or any(is_same(current_w, w) for w in ours_w)
         if may_be_ours and not is_same(current_w, self.found_limit_w):
-            self._put_limit_back()
+            self._put_limit_back(current_w)
         else:
             self.disown_limit()
 
-    def _put_limit_back(self) -> None:
+    def _put_limit_back(self, current_w: float | None) -> None:
         assert self.found_limit_w is not None
         self._gpu.set_limit(self.found_limit_w)
-        self.changes += 1
+        self._count(Change("power_limit", current_w, self.found_limit_w))
         self.disown_limit()
 
     def _lift_clock_ceiling(self) -> None:
         if self._entry.has_clock_ceiling:
             self._gpu.set_clock_ceiling(None)
-            self.changes += 1
+            self._count(Change("clock_ceiling", self.clock_mhz, None))
             self.disown_clock_ceiling()
+
+    def _count(self, change: Change) -> None:
+        self.changes += 1
+        self.made.append(change)
 
     def _promise(self, entry: Entry) -> None:
         self._journal.write(entry)

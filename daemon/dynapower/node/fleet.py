@@ -11,6 +11,7 @@ from functools import partial
 from dynapower.errors import DynaPowerError
 from dynapower.gpu.interface import Driver
 from dynapower.node.clock import Clock
+from dynapower.node.orders import Orders
 from dynapower.node.station import GpuStatus, Station
 from dynapower.node.worker import Crew, GpuHand
 from dynapower.records.folder import Records
@@ -26,9 +27,14 @@ class Fleet:
     """Opening it puts back whatever the journal lists, and so does closing it."""
 
     def __init__(
-        self, open_driver: Callable[[], Driver], records: Records, clock: Clock, crew: Crew
+        self,
+        open_driver: Callable[[], Driver],
+        records: Records,
+        clock: Clock,
+        crew: Crew,
+        orders: Orders,
     ) -> None:
-        self._records, self._clock, self._crew = records, clock, crew
+        self._records, self._clock, self._crew, self._orders = records, clock, crew, orders
         self._lock, self._is_closed = threading.Lock(), False
         # Replaced whole, so that any thread may read them.
         self.hands: dict[str, GpuHand] = {}
@@ -46,6 +52,14 @@ class Fleet:
 
     def statuses(self) -> list[GpuStatus]:
         return sorted((h.station.status for h in self.hands.values()), key=lambda s: s.info.index)
+
+    def refreshed(self, uuid: str) -> GpuStatus:
+        """After a tick that began later than this call."""
+        hand = self.hands[uuid]
+        ticked = hand.submit(hand.station.tick)
+        wait([ticked], RESTORE_WAIT_S)
+        status = hand.station.status
+        return status if ticked.done() else status._replace(problem="no answer")
 
     def busy(self) -> list[GpuHand]:
         return [hand for hand in self.hands.values() if hand.station.tenancies]
@@ -73,7 +87,7 @@ class Fleet:
         """Gives the GPUs that could not be put back, each with the reason."""
         with self._lock:
             self._is_closed = True
-        statuses = self._everywhere(Station.tick, CLOSE_WAIT_S)
+        statuses = self._everywhere(Station.close, CLOSE_WAIT_S)
         with self._held:
             self._driver.close()  # which ends any call that is still waiting
             deadline_s = time.monotonic() + RESTORE_WAIT_S
@@ -97,7 +111,7 @@ class Fleet:
             new = [g for g in self._driver.gpus if g.info.uuid not in self.hands]
             if self._is_closed or not new:
                 return []
-            stations = [Station(gpu, self._records, self._clock) for gpu in new]
+            stations = [Station(gpu, self._records, self._clock, self._orders) for gpu in new]
             hands = {s.info.uuid: self._crew.gpu_hand(s, self._clock) for s in stations}
             self.hands = self.hands | hands
             self.stranded = sorted(self._records.journal.entries().keys() - self.hands.keys())

@@ -19,6 +19,7 @@ from dynapower.node.fleet import RESTORE_WAIT_S, Fleet
 from dynapower.node.gpu_order import SlurmGpus
 from dynapower.node.job import Account, Ending, Job
 from dynapower.node.logbook import Logbook
+from dynapower.node.orders import DAEMON, OVERRIDES_FILE, Orders
 from dynapower.node.placement import Placement
 from dynapower.node.process import started_at
 from dynapower.node.runs import Conflict, free_gpus
@@ -62,6 +63,8 @@ class Node:
         crew: Crew | None = None,
     ) -> None:
         self.config, self.records, self.clock, self.crew = config, records, clock, crew or Threads()
+        stored = records.folder and records.folder / OVERRIDES_FILE
+        self.orders = Orders(clock, records.audit, lambda: self.config.site, stored)
         self._open_fleet = partial(Fleet, open_driver, records, clock, self.crew)
         self._resolver, self.logbook = self.crew.hand("gpu-order"), Logbook(records.jobs)
         self._slurm_gpus = SlurmGpus([], config.daemon.gpu_order)
@@ -221,8 +224,9 @@ class Node:
                 if is_ready and tenancy.is_expectant:
                     hand.nudge()
 
-    def reset(self) -> list[GpuStatus]:
+    def reset(self, who: str = DAEMON) -> list[GpuStatus]:
         """Puts every GPU back. The jobs that are running are only observed from now on."""
+        self.orders.end_all(who, "Every GPU was reset.")
         fleet = self.fleet
         statuses = (
             fleet.stand_down("Left as found: an administrator reset the GPU.") if fleet else []
@@ -235,7 +239,7 @@ class Node:
         with self._switch:
             if self.fleet is None:
                 self.state = "paused"
-                self.fleet = self._open_fleet()
+                self.fleet = self._open_fleet(self.orders)
                 self.state = "running"
                 self.place_all()
 
@@ -265,7 +269,10 @@ class Node:
     def _put_back_leftovers(self) -> dict[str, str]:
         changed = self.records.journal.entries()
         try:
-            return self._open_fleet().close() if changed else {}
+            # With none of the administrators' orders, which would set limits again.
+            return (
+                self._open_fleet(Orders(self.clock, self.records.audit)).close() if changed else {}
+            )
         except DynaPowerError as error:
             return dict.fromkeys(changed, str(error))
 

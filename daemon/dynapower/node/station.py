@@ -12,7 +12,10 @@ from dynapower.gpu.interface import Gpu, GpuError, GpuInfo, GpuRefusal, Reading
 from dynapower.node.ceilings import Ceilings
 from dynapower.node.clock import Clock
 from dynapower.node.controls import Controls, is_same
-from dynapower.node.steering import Bounds, Past, Terms, bounds_of, controller_for
+from dynapower.node.orders import DAEMON, Orders, Override
+from dynapower.node.overriding import decision_of
+from dynapower.node.rehearsal import Rehearsal
+from dynapower.node.steering import Bounds, Past, Terms, bounds_of, controller_for, site_bounds
 from dynapower.node.tenancy import Hold, Stay, Tenancy
 from dynapower.records.folder import Records
 
@@ -43,12 +46,15 @@ class GpuStatus(NamedTuple):
     # Whether there is anything to put back.
     is_changed: bool = False
     predicted_temperature_c: float | None = None
+    override: Override | None = None
+    # In a dry run.
+    would_set_w: float | None = None
 
 
 class Station:
     """Only `status` and `tenancies` are for other threads than the GPU's own."""
 
-    def __init__(self, gpu: Gpu, records: Records, clock: Clock) -> None:
+    def __init__(self, gpu: Gpu, records: Records, clock: Clock, orders: Orders) -> None:
         self._gpu, self._records, self._clock = gpu, records, clock
         self._controls = Controls(gpu, records.journal)
         self._ceilings = Ceilings(gpu.info)
@@ -58,6 +64,9 @@ class Station:
         # While readings fail: each job as of the last that did not.
         self._seen: dict[Tenancy, Stay] = {}
         self._too_fast_since_s = math.inf
+        self._orders, self._rehearsal = orders, Rehearsal(gpu.info, records.audit)
+        self._override: Override | None = None
+        self._is_dry_run = self._is_closed = False
 
     @property
     def info(self) -> GpuInfo:
@@ -105,6 +114,11 @@ class Station:
             tenancy.stood_down, tenancy.is_blind = Decision(None, cause, why), False
         self.tick()
 
+    def close(self) -> None:
+        """Once its jobs have left. An override waits for the next station."""
+        self._is_closed = True
+        self.tick()
+
     def learn(self, tenancy: Tenancy) -> None:
         self._learned_s = self._clock.now()
         if tenancy.controller and not tenancy.stood_down:
@@ -115,7 +129,9 @@ class Station:
                 _log(f"job {tenancy.terms.job_id} taught nothing", error)
 
     def tick(self) -> None:
-        problem = None
+        problem, orders = None, self._orders
+        self._override = None if self._is_closed else orders.override_of(self.info.uuid)
+        self._is_dry_run = orders.site().dry_run
         try:
             reading = self._gpu.read()
         except GpuError as error:
@@ -126,12 +142,21 @@ class Station:
             if self._seen:
                 self._recover(reading)
         controls, decision = self._controls, self._steer(reading, problem)
+        if decision is None and self._override:
+            try:
+                decision = self._obey_alone(self._override, reading, problem)
+            except DynaPowerError as error:
+                self._end_override(f"It could not be obeyed: {error}.")
         if decision is None:
             decision = self._why_unsteered()
             if controls.has_changes:
                 reading, problem = self._restore(reading, problem)
         elif not problem and decision.limit_w != reading.limit_w:
             reading = reading._replace(limit_w=decision.limit_w)
+        if decision.cause != "dry_run":
+            self._rehearsal.end()
+        if controls.made:
+            self._write_down(decision)
         if problem != self.status.problem:
             log.warning("GPU %d: %s", self.info.index, problem or "working again")
         self.status = GpuStatus(
@@ -143,7 +168,55 @@ class Station:
             problem,
             controls.has_changes,
             self._ceilings.predicted_c,
+            self._override,
+            self._rehearsal.limit_w,
         )
+
+    def _write_down(self, decision: Decision) -> None:
+        why = "Put back as it was found." if decision is _IDLE else decision.reason
+        who = DAEMON if decision.limit_w is None else self._who(decision)
+        for what, before, after in self._controls.made:
+            self._records.audit.note(who, what, self.info.uuid, before, after, why)
+        self._controls.made.clear()
+
+    def _who(self, decision: Decision) -> str:
+        if self._override and decision.cause == "override":
+            return self._override.who
+        terms = self.tenancies[0].terms if self.tenancies else None
+        return f"job {terms.job_id} (uid {terms.uid}, {terms.policy.name})" if terms else DAEMON
+
+    def _obey_alone(
+        self, override: Override, reading: Reading, problem: str | None
+    ) -> Decision | None:
+        """For a GPU that no job's policy steers."""
+        controls, last, current_w = self._controls, self.status.decision, reading.limit_w
+        if problem:  # an override needs no readings, so it stays
+            return last if last.cause == "override" else None
+        if controls.limit_w and not is_same(current_w, controls.limit_w):
+            if last.limit_w:
+                self._yield_to(current_w, controls.limit_w)
+                return None
+            controls.restore()  # what a daemon that crashed had begun
+            current_w = self._gpu.read().limit_w
+        bounds = site_bounds(self.info, controls.found_limit_w or current_w, self._orders.site())
+        if bounds is None or current_w is None or reading.is_mig:
+            raise GpuError("this GPU's limit cannot be changed")
+        decision = self._or_rehearsed(decision_of(override, bounds), bounds, None)
+        if decision.limit_w and not is_same(decision.limit_w, current_w):
+            controls.set_limit(decision.limit_w, current_w)
+        controls.set_clock_ceiling(None)
+        return decision
+
+    def _end_override(self, why: str) -> None:
+        if self._override:
+            self._orders.end(self.info.uuid, DAEMON, why, self._override)
+            self._override = None
+
+    def _or_rehearsed(self, decision: Decision, bounds: Bounds, terms: Terms | None) -> Decision:
+        if not self._is_dry_run:
+            return decision
+        who, now_s = self._who(decision), self._clock.now()
+        return self._rehearsal.instead_of(decision, bounds, terms, who, now_s)
 
     def _tenancy(self, job_id: str) -> Tenancy | None:
         return next((t for t in self.tenancies if t.terms.job_id == job_id), None)
@@ -218,7 +291,14 @@ class Station:
             self._take_charge(tenancy, current_w, seen)
         if current_w is None or tenancy.controller is None or tenancy.bounds is None:
             return None
-        decision = self._ceilings.decide(tenancy, tenancy.bounds, tenancy.controller, seen)
+        bounds, seen = (
+            tenancy.bounds,
+            seen._replace(is_overruled=True) if self._is_dry_run else seen,
+        )
+        decision = self._ceilings.decide(tenancy, bounds, tenancy.controller, seen, self._override)
+        decision = self._or_rehearsed(decision, bounds, tenancy.terms)
+        if decision.cause == "dry_run":
+            tenancy.hold = "dry_run"
         if decision.limit_w and not is_same(decision.limit_w, current_w):
             self._controls.set_limit(decision.limit_w, current_w)
         if decision.clock_mhz != self._controls.clock_mhz:
@@ -264,11 +344,21 @@ class Station:
             raise GpuError("the limit can no longer be read")
         if is_same(reading.limit_w, self._expected_w(tenancy.bounds)):
             return reading.limit_w
-        self._controls.disown_limit()
+        self._yield_to(reading.limit_w, self._expected_w(tenancy.bounds))
         shown = f"{reading.limit_w:.0f} W"
-        log.warning("GPU %d: someone else set the limit, which is %s", self.info.index, shown)
         tenancy.stand_down("yielded", f"Left alone: someone else set the limit to {shown}.")
         return None
+
+    def _yield_to(self, limit_w: float | None, expected_w: float) -> None:
+        if limit_w is None:
+            raise GpuError("the limit can no longer be read")
+        self._controls.disown_limit()
+        log.warning("GPU %d: someone else set the limit, which is %.0f W", self.info.index, limit_w)
+        change = ("power_limit", self.info.uuid, expected_w, limit_w)
+        self._records.audit.note(
+            "someone else", *change, "It was set outside DynaPower, and stays."
+        )
+        self._end_override("Someone else set the limit.")
 
     def _make_way_for_slurm(self, busy_mhz: float | None) -> None:
         """For --gpu-freq, Slurm may have put its own lock in place of ours, and lifting ours would
@@ -280,8 +370,11 @@ class Station:
             self._controls.set_clock_ceiling(None)
 
     def _begin(self, tenancy: Tenancy, reading: Reading) -> float | None:
-        """The limit found."""
-        if self._controls.has_changes:  # or an earlier job's limit would pass for the one found
+        """The limit in force."""
+        is_overridden = self._override and is_same(reading.limit_w, self._controls.limit_w)
+        if (
+            self._controls.has_changes and not is_overridden
+        ):  # or an earlier job's limit would pass for the one found
             self._controls.restore()
             reading = self._gpu.read()
         if reading.limit_w is None:
@@ -291,7 +384,9 @@ class Station:
     def _take_charge(self, tenancy: Tenancy, current_w: float, seen: Observation) -> None:
         terms, before = tenancy.terms, tenancy.bounds
         info = replace(self.info, clocks_mhz=()) if tenancy.is_clock_refused else self.info
-        bounds = bounds_of(info, before.found_w if before else current_w, terms)
+        bounds = bounds_of(
+            info, before.found_w if before else self._controls.found_limit_w or current_w, terms
+        )
         if bounds is None:
             tenancy.stand_down("observed", _UNCHANGEABLE)
             return

@@ -99,19 +99,25 @@ class Bounds(NamedTuple):
         return min(max(watts, self.floor_w), self.ceiling_w)
 
 
-def bounds_of(info: GpuInfo, found_w: float | None, terms: Terms) -> Bounds | None:
+def site_bounds(info: GpuInfo, found_w: float | None, site: Global) -> Bounds | None:
     """None for a GPU whose limit cannot be changed."""
     low_w, high_w = info.min_limit_w, info.max_limit_w
     if found_w is None or low_w is None or high_w is None or not low_w <= found_w <= high_w:
         return None
     if not info.has_limit_range:
         return None
-    site = terms.site
     site_w = min(found_w, max(low_w, site.max_power_limit.watts(high_w)))
     floor_w = max(low_w, site.min_power_limit.watts(high_w) if site.min_power_limit else 0)
-    ceiling_w = min(site_w, max(floor_w, terms.cap.watts(high_w))) if terms.cap else site_w
-    clock_mhz = _supported(terms.policy.clock_ceiling, _clocks_mhz(info, site))
-    return Bounds(min(floor_w, site_w), ceiling_w, found_w, high_w, site_w, clock_mhz)
+    return Bounds(min(floor_w, site_w), site_w, found_w, high_w, site_w)
+
+
+def bounds_of(info: GpuInfo, found_w: float | None, terms: Terms) -> Bounds | None:
+    bounds = site_bounds(info, found_w, terms.site)
+    if bounds is None:
+        return None
+    cap_w = terms.cap.watts(bounds.highest_w) if terms.cap else bounds.site_w
+    clock_mhz = _supported(terms.policy.clock_ceiling, _clocks_mhz(info, terms.site))
+    return bounds._replace(ceiling_w=bounds.clamp(cap_w), clock_mhz=clock_mhz)
 
 
 def controller_for(
@@ -145,7 +151,8 @@ def controller_for(
     if not policy.phases:
         return _within(bounds, follow(policy))
     stages = [
-        Stage(p.name, follow(p), p.kernels, p.ends_after, p.while_busy) for p in policy.phases
+        Stage(p.name, follow(p), p.kernels, p.ends_after, p.while_busy, p.starts_on, p.max_slowdown)
+        for p in policy.phases
     ]
     staged = Staged(now_s, stages, follow(policy))
     if past.ledgers:

@@ -24,6 +24,8 @@ _HELD: dict[Hold, str] = {
     "paced": "Paced for {}, to make its energy budget last.",
     "deadline": "At full power for {}, since its deadline was at risk.",
     "time_limit": "Not slowed to save energy for {}, since it was near its time limit.",
+    "override": "An administrator set its limit for {}. What that cost is apart from the budget.",
+    "dry_run": "Not steered for {}: the site is trying DynaPower out, and changes no GPU.",
 }
 _ENDINGS: dict[Ending | None, str] = {
     "missed": "Its end was not reported, so the figures run to when that was noticed.",
@@ -47,7 +49,7 @@ def summary(account: Account) -> list[str]:
             "the budget. This work will not be traced next time."
         )
     if job.is_traced and not account.launches and estimated and not (job.notices or account.held_s):
-        lines.append("No kernel records arrived.")
+        lines.append("No kernel records arrived. In a container, they need DynaPower's mounts.")
     heat = _duration(math.ceil(account.heat_lost_s))
     lines += [_HELD[hold].format(_duration(s), heat) for hold, s in account.held_s.items()]
     lines += [*_energy_budget(account, given), *_deadline(account, given)]
@@ -108,6 +110,8 @@ def _has_fixed(policy: Policy) -> bool:
 
 
 def _bounds(account: Account, given: Given) -> Iterator[str]:
+    if "dry_run" in account.held_s:
+        return
     is_refused = any(stay.is_clock_refused for stay in account.stays.values())
     if held_to := described(given.cap_w, None if is_refused else given.clock_mhz):
         yield f"Held to {held_to}{', which the estimate starts from' * bool(account.estimated)}."

@@ -59,10 +59,11 @@ def take_word_of(task: Task, place: Placement, config: Config, outlook: Outlook)
         job.is_profiled, job.sets_clocks = said
         place.hold()
     is_wanted = site.probe and may_be_traced(job, config, task.qos, outlook.gpu_models)
+    is_wanted &= not config.site.dry_run or bool(policy.probe)
     is_traced = is_wanted and _decide_tracing(task, job, outlook)
     if is_traced and task.cost_per_launch_s > 1.5 * site.probe_cost + 1e-7:
         place.change_terms(site=site.model_copy(update={"probe_cost": task.cost_per_launch_s}))
-    if policy.needs_kernels and not job.is_traced:
+    if policy.needs_kernels and not (job.is_traced or config.site.dry_run):
         job.tell("Not traced, so the policy's phases that name kernels will not start.")
     return is_traced
 

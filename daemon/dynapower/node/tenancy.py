@@ -35,6 +35,8 @@ Hold = Literal[
     "paced",
     "deadline",
     "time_limit",
+    "override",
+    "dry_run",
 ]
 
 

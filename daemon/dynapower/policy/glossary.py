@@ -53,6 +53,7 @@ GLOSSARY: dict[str, tuple[str, *tuple[object, ...]]] = {
         "Lets a clock ceiling be set. Putting a GPU back then clears any clock lock of your own.",
         True,
     ),
+    "dry_run": ("With true, no GPU is changed, and the daemon logs what it would do.", True),
     "host_power": ("The host's draw for each GPU, which a slower job pays for longer.", "150W"),
     "Global.probe": ("With false, no job's kernels are traced.", False),
     "probe_cost": ("What tracing is taken to cost a launch. It is charged to the budget.", "2us"),

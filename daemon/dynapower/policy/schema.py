@@ -188,6 +188,7 @@ class Global(Section):
     default_power_limit: PowerLimit | None = None
     min_power_limit: PowerLimit | None = None
     max_power_limit: PowerLimit = Limit(1.0, is_share=True)
+    dry_run: bool = False
     max_temperature: Celsius | None = None
     allow_clock_control: bool = False
     host_power: Annotated[float, PlainValidator(parse_watts)] = 0.0
@@ -334,7 +335,7 @@ class Policy(Rule):
 
     @property
     def names_kernels(self) -> bool:
-        return any(phase.kernels for phase in self.phases)
+        return any(phase.kernels or phase.starts_on for phase in self.phases)
 
     @property
     def needs_kernels(self) -> bool:

@@ -19,7 +19,7 @@ class Records:
     """With no folder, they are kept in memory. A full disk or a corrupt file stops none of them."""
 
     def __init__(self, folder: Path | None, now: Callable[[], float] = time.time) -> None:
-        self._folder = folder
+        self.folder = folder
         self.audit = Audit(now)
         with ExitStack() as stack:
             if folder:
@@ -46,9 +46,9 @@ class Records:
             each.retry()
 
     def right_to_change(self) -> AbstractContextManager[None]:
-        return holding(self._folder) if self._folder else nullcontext()
+        return holding(self.folder) if self.folder else nullcontext()
 
     def settle_s(self, gpu_name: str) -> float:
         """The longest that a limit is expected to take to take hold."""
-        measured_s = timings.settle_s(self._folder, gpu_name) if self._folder else None
+        measured_s = timings.settle_s(self.folder, gpu_name) if self.folder else None
         return measured_s or Conditions.settle_s
