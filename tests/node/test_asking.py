@@ -4,9 +4,10 @@ import logging
 
 import pytest
 
+from dynapower.api.views import job_view
 from dynapower.gpu.interface import GpuRefusal
 from dynapower.node.phase_log import BURST
-from dynapower.node.summary import phase_seconds, summary
+from dynapower.node.summary import summary
 from dynapower.node.tasks import Task
 from dynapower.sim.score import is_over_budget
 from dynapower.sim.work import Setting, modelled_physics
@@ -253,7 +254,7 @@ def test_the_summary_times_the_phases_and_few_changes_are_logged(world, gpu, cap
         world.node.name_phase("1", name)
         world.run(10 if name == "train" else 5)
     account = world.end_job("1")
-    assert phase_seconds(account) == pytest.approx({"load": 95, "train": 150}, abs=3)
+    assert job_view(account)["phase_s"] == pytest.approx({"load": 95, "train": 150}, abs=3)
     assert any(line.startswith("Phases: load 9") for line in summary(account))
     logged = [r.getMessage() for r in caplog.records if r.name.endswith("phase_log")]
     assert BURST < len(logged) <= BURST + 4 and "not logged" in logged[-1]

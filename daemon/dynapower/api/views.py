@@ -7,7 +7,7 @@ from typing import Any
 from dynapower.node.job import Account
 from dynapower.node.orders import Override
 from dynapower.node.station import GpuStatus
-from dynapower.node.summary import summary
+from dynapower.node.summary import given_to, phase_seconds, summary
 from dynapower.node.tenancy import Stay
 from dynapower.policy.matching import Choice
 from dynapower.policy.schema import Policy, Rule
@@ -72,6 +72,10 @@ def job_view(account: Account) -> Json:
         "ending": job.ending,
         "held_s": account.held_s,
         "heat_lost_s": account.heat_lost_s,
+        "most_lost_s": max((stay.course.lost_s for stay in account.stays.values()), default=0.0),
+        "phase_s": phase_seconds(account),
+        "policy_s": {spell.policy.name: spell.seconds for spell in account.spells},
+        "energy_share_j": given_to(account).share_j,
         "elapsed_s": account.elapsed_s,
         "energy_j": account.energy_j,
         "launches": account.launches,
