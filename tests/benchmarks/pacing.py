@@ -11,6 +11,7 @@ from typing import NamedTuple
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from dynapower.kernels.mix import Mix
+from dynapower.node.orders import Orders
 from dynapower.node.station import Station
 from dynapower.node.steering import Terms
 from dynapower.policy.schema import Global, Policy
@@ -49,7 +50,7 @@ def run(job, seed, time_limit_s=None, **policy):
     site = Global.model_validate({"probe_cost": "0"})
     work_s = 0.0
     with Records(None) as records:
-        station = Station(gpu, records, clock)
+        station = Station(gpu, records, clock, Orders(clock, records.audit))
         station.admit(Terms(identity, 0, policy, site, clock.now_s, time_limit_s=time_limit_s))
         while not machine.is_done and machine.elapsed_s < (time_limit_s or 1e9):
             clock.now_s += TICK_S

@@ -53,9 +53,12 @@ class KernelShare(NamedTuple):
     mean_s: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stay:
-    """A tenancy as of its last tick: for other threads to read, and a later one to start from."""
+    """A tenancy as of its last tick: for other threads to read, and a later one to start from.
+
+    It is never changed. It is not frozen, since that would slow every tick.
+    """
 
     at_s: float
     seconds: float = 0.0
