@@ -12,6 +12,8 @@ from tests.support.site import Site
 
 # Before numpy loads: the simulator forks, and its matrices are tiny.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# The audit logs of tests send nothing to this machine's own journal.
+os.environ["DYNAPOWER_JOURNALD"] = "off"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100

@@ -57,6 +57,7 @@ TABLE = {
     "POST /v1/resume": (OPERATORS, None),
     "POST /v1/reset": (ADMINS, None),
     "POST /v1/reload": (ADMINS, None),
+    "GET /v1/audit": (ADMINS, None),
 }
 ROUTES = [f"{method} {route.path}" for route in app.routes() for method in route.methods]
 

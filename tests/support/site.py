@@ -20,7 +20,7 @@ AS_FOUND = [600] * 4
 def clean_environment():
     foreign = ("SLURM", "CUDA_", "DYNAPOWER_", "ENVIRONMENT", "NOTIFY_SOCKET")
     environ = {key: value for key, value in os.environ.items() if not key.startswith(foreign)}
-    return environ | {"PATH": f"{SCRIPTS}:{os.environ['PATH']}"}
+    return environ | {"PATH": f"{SCRIPTS}:{os.environ['PATH']}", "DYNAPOWER_JOURNALD": "off"}
 
 
 class Site:

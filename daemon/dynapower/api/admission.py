@@ -84,6 +84,7 @@ class ByTcp:
             if is_public and not is_shut:
                 return Caller(Role.NONE, address), address
             raise self._challenge(address, token)
+        scope["state"]["token"] = token.name
         _spend(self._by_token, token.name, "requests with this token")
         if isinstance(rule, HTTPException):
             raise rule

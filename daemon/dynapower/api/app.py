@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from starlette.types import ASGIApp
 
 from dynapower import __version__
-from dynapower.api import answers, asking, lifecycle, overriding, reading, steering
+from dynapower.api import answers, asking, auditing, lifecycle, overriding, reading, steering
 from dynapower.api.access import Role, needs
 from dynapower.api.health import Health
 from dynapower.api.metrics import NodeCollector
@@ -32,6 +32,7 @@ ROUTERS = (
     asking.router,
     steering.router,
     overriding.router,
+    auditing.router,
 )
 
 

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dynapower.api.access import Role, rule_of
 from dynapower.api.admission import Admitted, Found
+from dynapower.api.auditing import Refusals
 from dynapower.api.rates import Turns
 
 # A job that could make its prolog's request too big would go unmanaged, so root's may be bigger.
@@ -29,8 +30,10 @@ class Gate:
         app: ASGIApp,
         routes: Sequence[APIRoute],
         admit: Callable[[Scope, Found], Awaitable[Admitted]],
+        refusals: Refusals,
     ) -> None:
         self._app, self._routes, self._admit = app, routes, admit
+        self._refusals = refusals
         self._known = Turns(MOST_AT_ONCE, MOST_KNOWN_AT_ONCE)
         self._anonymous = Turns(MOST_AT_ONCE, MOST_ANONYMOUS_AT_ONCE)
 
@@ -46,6 +49,7 @@ class Gate:
         except ClientDisconnect:
             return None
         except HTTPException as error:
+            self._refusals.note(scope, error)
             answer = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
             return await answer(scope, receive, send)
         if caller.role >= Role.OPERATOR:

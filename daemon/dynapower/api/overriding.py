@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from dynapower.api import answers
 from dynapower.api.access import Role, needs
+from dynapower.api.auditing import who_is
 from dynapower.api.reading import ThisCaller, ThisNode
 from dynapower.api.views import Json, gpu_view
 from dynapower.node.node import Node
@@ -60,7 +61,7 @@ def set_limit(uuid: str, wanted: Wanted, node: ThisNode, caller: ThisCaller) -> 
     except (Unsteerable, UnitError) as error:
         raise HTTPException(422 if isinstance(error, UnitError) else 409, str(error)) from error
     expires_at_s = node.clock.now() + wanted.expires_in_s
-    node.orders.begin(uuid, Override(watts, expires_at_s, caller.who, wanted.reason))
+    node.orders.begin(uuid, Override(watts, expires_at_s, who_is(caller), wanted.reason))
     view = _view(node, uuid)
     if "override" not in view and "problem" not in view:
         raise HTTPException(409, "the override could not be obeyed. The daemon's log says why")
@@ -74,7 +75,7 @@ def set_limit(uuid: str, wanted: Wanted, node: ThisNode, caller: ThisCaller) -> 
 def clear_limit(uuid: str, node: ThisNode, caller: ThisCaller) -> Json:
     """Ending one that is not there is no error."""
     _status_of(node, uuid)
-    node.orders.end(uuid, caller.who, "Cleared.")
+    node.orders.end(uuid, who_is(caller), "Cleared.")
     return _view(node, uuid)
 
 

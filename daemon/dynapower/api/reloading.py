@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from dynapower.api.auditing import note_refused_reload, note_reload
 from dynapower.api.health import Health
 from dynapower.errors import DynaPowerError
 from dynapower.policy.config import Config, load_config
@@ -28,7 +29,7 @@ class Reloader:
     def __init__(self, health: Health, find_config: Callable[[], Path | None]) -> None:
         self._health, self._find_config, self._lock = health, find_config, threading.Lock()
 
-    def reload(self) -> Reloaded:
+    def reload(self, who: str) -> Reloaded:
         """A bad file changes nothing."""
         node = self._health.node
         with self._lock:
@@ -39,9 +40,12 @@ class Reloader:
                 self._health.is_config_good = False
                 why = "\n".join(printable(line, 1000) for line in str(error).splitlines())
                 log.error("the last good configuration stays in use:\n%s", why)
+                note_refused_reload(node.records.audit, who, node.config, why.replace("\n", " "))
                 raise DynaPowerError(why) from error
             kept = {key: getattr(node.config.daemon, key) for key in NEED_A_RESTART}
+            before = node.config
             node.config = replace(config, daemon=config.daemon.model_copy(update=kept))
+            note_reload(node.records.audit, who, before, node.config)
             self._health.is_config_good = True
         if changed := [key for key in kept if getattr(config.daemon, key) != kept[key]]:
             log.warning("these changes under `daemon:` need a restart: %s", ", ".join(changed))

@@ -12,6 +12,7 @@ from typing import Self
 from dynapower import notes
 from dynapower.api.admission import BySocket, ByTcp
 from dynapower.api.app import build_app, routes
+from dynapower.api.auditing import Refusals, lifetime
 from dynapower.api.beat import Beat
 from dynapower.api.credentials import Credentials
 from dynapower.api.gate import Gate
@@ -57,7 +58,8 @@ class Service:
         self.left_changed: dict[str, str] = {}
         log_doubts(config)
         with ExitStack() as stack:
-            records = stack.enter_context(Records(daemon.state_dir))
+            records = stack.enter_context(Records(daemon.state_dir, is_witnessed=clock.speed == 1))
+            stack.enter_context(lifetime(records.audit, config, self.left_changed))
             # Hooks wait in the socket's queue while the GPUs are found.
             unix = stack.enter_context(listen_unix(daemon.socket, socket.SOCK_STREAM))
             stack.callback(daemon.socket.unlink, missing_ok=True)
@@ -87,12 +89,13 @@ class Service:
             self._beat = Beat(node, self._listener)
             self._reloader = Reloader(self._health, find_config)
             app = build_app(self._health, self._reloader)
-            gate = Gate(app, routes(), BySocket(self._settings))
+            gate = Gate(app, routes(), BySocket(self._settings), Refusals(records.audit))
             self._api = stack.enter_context(serving(gate, unix))
             self._servers = [self._api]
             # The watchdog does not hear if this one is slow: strangers must not cause a restart.
             if ports:
-                gate = Gate(app, routes(), ByTcp(self._settings, credentials))
+                by_tcp = ByTcp(self._settings, credentials)
+                gate = Gate(app, routes(), by_tcp, Refusals(records.audit))
                 self._servers.append(stack.enter_context(serving(gate, Porter(ports, credentials))))
             self._stack = stack.pop_all()
 
@@ -122,7 +125,7 @@ class Service:
 
     def reload(self) -> None:
         with suppress(DynaPowerError):  # it is logged, and /healthz shows it
-            self._reloader.reload()
+            self._reloader.reload("SIGHUP")
 
     def _settings(self) -> Daemon:
         return self.node.config.daemon

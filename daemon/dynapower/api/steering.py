@@ -6,6 +6,7 @@ from fastapi import APIRouter, HTTPException, Request
 
 from dynapower.api import answers
 from dynapower.api.access import Role, needs
+from dynapower.api.auditing import still_changed, who_is
 from dynapower.api.reading import ThisCaller, ThisNode
 from dynapower.api.views import Json, gpu_view
 from dynapower.errors import DynaPowerError
@@ -20,7 +21,9 @@ router = APIRouter(prefix="/v1")
 )
 def pause(request: Request, node: ThisNode, caller: ThisCaller) -> Json:
     log.info("%s asks for a pause", caller.who)
+    who, before = who_is(caller), node.state
     left_changed = request.app.state.switch.pause()
+    node.records.audit.note(who, "pause", "daemon", before, node.state, still_changed(left_changed))
     return {"state": node.state, "left_changed": left_changed}
 
 
@@ -35,10 +38,13 @@ def pause(request: Request, node: ThisNode, caller: ThisCaller) -> Json:
 )
 def resume(request: Request, node: ThisNode, caller: ThisCaller) -> Json:
     log.info("%s asks to resume", caller.who)
+    who, before = who_is(caller), node.state
     try:
         request.app.state.switch.resume()
     except DynaPowerError as error:
+        node.records.audit.note(who, "resume", "daemon", before, node.state, f"Refused: {error}")
         raise HTTPException(409, str(error)) from error
+    node.records.audit.note(who, "resume", "daemon", before, node.state)
     return {"state": node.state, "gpus": len(node.gpus()), "jobs": len(node.placements())}
 
 
@@ -50,10 +56,12 @@ def resume(request: Request, node: ThisNode, caller: ThisCaller) -> Json:
 )
 def reset(node: ThisNode, caller: ThisCaller) -> list[Json]:
     log.info("%s asks for a reset", caller.who)
+    who = who_is(caller)
+    node.records.audit.note(who, "reset", "daemon")
     fleet = node.fleet
     stranded = [{"uuid": uuid, "problem": STRANDED} for uuid in (fleet.stranded if fleet else ())]
     return [
-        *(gpu_view(status, [], has_strangers=False) for status in node.reset(caller.who)),
+        *(gpu_view(status, [], has_strangers=False) for status in node.reset(who)),
         *stranded,
     ]
 
@@ -70,7 +78,7 @@ def reset(node: ThisNode, caller: ThisCaller) -> list[Json]:
 def reload(request: Request, caller: ThisCaller) -> Json:
     log.info("%s asks for a reload", caller.who)
     try:
-        reloaded = request.app.state.reloader.reload()
+        reloaded = request.app.state.reloader.reload(who_is(caller))
     except DynaPowerError as error:
         raise HTTPException(422, str(error)) from error
     return dict(reloaded._asdict())

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dynapower import boot
+from dynapower.api.auditing import note_disabled
 from dynapower.errors import DynaPowerError
 from dynapower.node.node import Node
 
@@ -26,6 +27,7 @@ class Switch:
         self._retry_at_s, self._retry_s = math.inf, 0.0
         # Why it did not come back when `disabled` was removed.
         self.problem: str | None = None
+        self._was_disabled = False
 
     def start(self) -> None:
         if self._is_disabled or self._was_paused:
@@ -35,6 +37,9 @@ class Switch:
 
     def follow_file(self) -> None:
         is_disabled = self._is_disabled
+        if self._disabled and is_disabled != self._was_disabled:
+            self._was_disabled = is_disabled
+            note_disabled(self._node.records.audit, self._disabled, is_disabled)
         # Not in a pause: whoever is resetting a GPU needs NVML left alone.
         must_retry = is_disabled and time.monotonic() >= self._retry_at_s
         if is_disabled == (self._node.state == "disabled") and not must_retry:

@@ -7,6 +7,7 @@ import typer
 
 from dynapower import __version__
 from dynapower.cli import (
+    audit,
     daemon,
     demo,
     get,
@@ -38,6 +39,7 @@ app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.add_typer(policy.app, name="policy")
 app.add_typer(models.app, name="models")
 app.add_typer(token.app, name="token")
+app.add_typer(audit.app, name="audit")
 app.command()(simulate.simulate)
 app.command()(demo.demo)
 

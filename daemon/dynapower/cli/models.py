@@ -106,6 +106,7 @@ def import_models(
     as_json: AsJson = False,
 ) -> None:
     """Add a file's models, replacing those of the same name. A bad file adds nothing."""
+    from dynapower.cli.audited import record
     from dynapower.records.exchange import read_models
 
     shelves = read_models(file)
@@ -120,6 +121,9 @@ def import_models(
                 added.append(
                     {"gpu": as_gpu or model, "phases": len(phases), "kernels": len(kernels)}
                 )
+    for each in added:
+        after = "{phases} phase(s), {kernels} kernel(s)".format(**each)
+        record(config, "models_import", str(each["gpu"]), None, after, f"From {file.absolute()}.")
     if as_json:
         print_json(added)
     for each in () if as_json else added:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from dynapower.cli.audited import AuditedGpu, recording
 from dynapower.cli.client import Client
 from dynapower.cli.console import (
     AsJson,
@@ -23,6 +24,8 @@ from dynapower.gpu.nvml import Nvml
 from dynapower.node.controls import Controls
 from dynapower.policy.config import load_daemon_section
 from dynapower.policy.schema import Daemon
+from dynapower.records.audit import Audit
+from dynapower.records.audit_who import this_user
 from dynapower.records.journal import JOURNAL_FILE, Journal
 from dynapower.records.state_dir import StateInUse, holding
 
@@ -46,8 +49,8 @@ def reset(
     results = []
     for folder in folders:
         try:
-            with holding(folder):
-                results += _restore_from(folder / JOURNAL_FILE)
+            with holding(folder), recording(folder) as audit:
+                results += _restore_from(folder / JOURNAL_FILE, audit)
         except StateInUse as error:
             results += _ask_daemon(socket, error)
     if as_json:
@@ -84,13 +87,19 @@ def _ask_daemon(socket: str | None, in_use: StateInUse) -> list[dict[str, Any]]:
     return [_result(g["uuid"], g.get("power_limit_w"), g.get("problem")) for g in gpus]
 
 
-def _restore_from(path: Path) -> list[dict[str, Any]]:
+def _restore_from(path: Path, audit: Audit) -> list[dict[str, Any]]:
     with Journal(path) as journal:
-        changed = journal.entries()
+        changed, who = journal.entries(), this_user()
+        # systemd says this to ExecStopPost. It is all the record that a killed daemon leaves.
+        if ending := os.environ.get("SERVICE_RESULT"):
+            who = "systemd"
+            ending = f"The service has ended: {ending}, {os.environ.get('EXIT_STATUS', '-')}. "
+        audit.note(who, "reset", "node", why=f"{ending or ''}{len(changed)} GPU(s) to put back.")
         if not changed:
             return []
         with Nvml() as nvml:
-            gpus = {gpu.info.uuid: gpu for gpu in nvml.gpus}
+            why = "Put back by dynapower-reset."
+            gpus = {gpu.info.uuid: AuditedGpu(gpu, audit, who, why) for gpu in nvml.gpus}
             return [_restore(uuid, gpus.get(uuid), journal) for uuid in changed]
 
 

@@ -51,6 +51,7 @@ def create(
     path = _tokens_file(config, file)
     expires_at_s = None if expires is None else _expiry_s(expires)
     token, secret = tokens.create(path, name, role.lower(), expires_at_s)
+    _record(config, "token_create", token, path)
     if as_json:
         print_json(_view(token) | {"token": secret, "file": str(path)})
         return
@@ -89,10 +90,19 @@ def revoke(
 
     path = _tokens_file(config, file)
     token = tokens.revoke(path, name)
+    _record(config, "token_revoke", token, path)
     if as_json:
         print_json(_view(token) | {"file": str(path)})
     else:
         print(f"Revoked {name}. Other nodes accept it until they have a new copy of {path}.")
+
+
+def _record(config: Path | None, what: str, token: "Token", path: Path) -> None:
+    from dynapower.cli.audited import record
+
+    terms = f"{token.role}, expires {_when(token.expires_at_s)}"
+    before, after = (None, terms) if what == "token_create" else (terms, None)
+    record(config, what, token.name, before, after, f"In {path}.")
 
 
 def _tokens_file(config: Path | None, file: Path | None) -> Path:

@@ -54,6 +54,7 @@ _FORMS: dict[Callable[..., object], Json] = {
     units.parse_limit: _quantity(
         [*units.WATTS, "%"], "Write watts (300W) or a share (80%).", (1.000001, 10_000)
     ),
+    units.parse_bytes: _quantity(units.BYTES, "Write a size, such as 256MB."),
     units.parse_watts: _quantity(units.WATTS, "Write watts, such as 150W.", (0, 1e9)),
     units.parse_slowdown: {
         "if": {"const": 0},

@@ -30,6 +30,7 @@ GLOSSARY: dict[str, tuple[str, *tuple[object, ...]]] = {
     ),
     "run_group": ("The group that may use `dynapower run`, beside root.", "gpu-users"),
     "retention": ("How long an ended job's record is kept, from 1h up.", "90d"),
+    "audit_size": ("The most disk that the audit log takes, from 1MB to 4GB.", "256MB"),
     "cupti_dir": ("A folder with a libcupti, for programs that bring none.", "/opt/cupti/lib"),
     "viewer_groups": ("Groups whose members have the role viewer.", ["helpdesk"]),
     "operator_groups": ("Groups whose members have the role operator.", ["operators"]),

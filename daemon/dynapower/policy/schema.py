@@ -22,6 +22,7 @@ from dynapower.defaults import SOCKET, STATE_DIR
 from dynapower.models.response import Objective
 from dynapower.policy.units import (
     Limit,
+    parse_bytes,
     parse_celsius,
     parse_duration,
     parse_elasticity,
@@ -144,6 +145,7 @@ class Daemon(Section):
     gpu_order: Annotated[GpuOrder, _AnyCase] = "slurm"
     run_group: str | None = None
     retention: Annotated[Seconds, AfterValidator(_long_enough)] = 90 * 86400.0
+    audit_size: Annotated[float, PlainValidator(parse_bytes)] = 256e6
     cupti_dir: FullPath | None = None
     viewer_groups: Patterns = ()
     operator_groups: Patterns = ()

@@ -15,6 +15,7 @@ SECONDS = {"ns": 1e-9, "us": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6, "ms": 1e-
 SECONDS |= {"sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0, "days": 86400.0}
 MHZ = {"": 1.0, "mhz": 1.0, "ghz": 1e3}
 JOULES = {"j": 1.0, "kj": 1e3, "mj": 1e6, "wh": 3600.0, "kwh": 3.6e6, "mwh": 3.6e9}
+BYTES = {"mb": 1e6, "gb": 1e9, "mib": 2**20, "gib": 2**30, "m": 1e6, "g": 1e9}
 _MOMENT = re.compile(r"20\d\d-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?(Z|[+-]\d\d:\d\d)?", re.ASCII)
 LONGEST_S = 366 * 86400.0
 
@@ -131,6 +132,13 @@ def parse_joules(value: object) -> float:
     if not 1 <= number * JOULES[unit] <= 1e15:
         raise UnitError(f"{_shown(value)} must be from 1J to 1e15J")
     return number * JOULES[unit]
+
+
+def parse_bytes(value: object) -> float:
+    number, unit = _split(value, "a size such as 256MB")
+    if not 1e6 <= number * BYTES.get(unit, 0) <= 4e9:
+        raise UnitError(f"{_shown(value)} is not a size from 1MB to 4GB")
+    return number * BYTES[unit]
 
 
 def parse_elasticity(value: object) -> int:

@@ -18,9 +18,11 @@ from dynapower.records.store import STORE_FILE, ModelStore
 class Records:
     """With no folder, they are kept in memory. A full disk or a corrupt file stops none of them."""
 
-    def __init__(self, folder: Path | None, now: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, folder: Path | None, now: Callable[[], float] = time.time, is_witnessed: bool = False
+    ) -> None:
+        """`is_witnessed` sends the audit log's heads to the system journal."""
         self.folder = folder
-        self.audit = Audit(now)
         with ExitStack() as stack:
             if folder:
                 stack.enter_context(serving_from(folder))
@@ -29,6 +31,7 @@ class Records:
             self.store = stack.enter_context(
                 ModelStore(folder and folder / STORE_FILE, must_go_on=True)
             )
+            self.audit = stack.enter_context(Audit(folder, now, is_witnessed))
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -39,10 +42,14 @@ class Records:
 
     @property
     def problems(self) -> list[str]:
-        return [each.problem for each in (self.journal, self.jobs, self.store) if each.problem]
+        return [each.problem for each in self._all if each.problem]
+
+    @property
+    def _all(self) -> tuple[Journal, JobBook, ModelStore, Audit]:
+        return self.journal, self.jobs, self.store, self.audit
 
     def retry(self) -> None:
-        for each in (self.journal, self.jobs, self.store):
+        for each in self._all:
             each.retry()
 
     def right_to_change(self) -> AbstractContextManager[None]:

@@ -1,10 +1,12 @@
 import signal
 import time
+from itertools import pairwise
 
 import pytest
 
 from dynapower.records.timings import TIMINGS_FILE, read_timings, settle_s
 from tests.standins.rig import REFUSES_WRITES
+from tests.support.audit import entries
 from tests.support.waiting import wait_for
 
 
@@ -35,6 +37,10 @@ def test_it_pauses_the_daemon_measures_restores_and_resumes(patient, site, rig, 
     assert rig.limits_w == [600] * 4 and not any(gpu.writes for gpu in rig.gpus[1:])
     assert mock_daemon.posts == ["/v1/pause", "/v1/resume"]
     assert mock_daemon.answers["/healthz"] == {"status": "ok"}
+    act, *changes = entries(site.folder / "state")
+    assert (act["what"], act["target"]) == ("actuate", rig.gpus[0].uuid)
+    limits_w = [600, 500, *[300, 500] * 3, 600]
+    assert [(each["before"], each["after"]) for each in changes] == list(pairwise(limits_w))
     timing = read_timings(site.folder / "state")["Stand-in H100"]
     assert timing.clock_settle_s >= 0.3
     assert settle_s(site.folder / "state", "Stand-in H100") > timing.clock_settle_s

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from dynapower.cli.audited import AuditedGpu, recording
 from dynapower.cli.doctor.exercise import Change, Exercise, longest_of
 from dynapower.cli.doctor.finding import Finding, fault, named, ok, skipped, warning
 from dynapower.cli.doctor.idleness import uuids_with_jobs, why_not_idle
@@ -16,6 +17,7 @@ from dynapower.gpu.interface import Gpu, GpuError
 from dynapower.node.controls import Controls
 from dynapower.policy.config import Config
 from dynapower.records import timings
+from dynapower.records.audit_who import this_user
 from dynapower.records.journal import JOURNAL_FILE, Journal
 from dynapower.records.state_dir import StateInUse, holding
 from dynapower.text import printable
@@ -48,10 +50,14 @@ def actuate(survey: Survey, listed: str | None) -> list[Finding]:
             _noting_stops() as stops,
             _borrowed(survey, config.daemon.state_dir, found),
             Journal(config.daemon.state_dir / JOURNAL_FILE) as journal,
+            recording(config.daemon.state_dir) as audit,
         ):
+            who, why = this_user(), "Timed by `dynapower doctor --actuate`."
             for gpu in chosen:
                 _heed(stops)
-                found += _time_one(survey, config, gpu, journal, stops, by_model)
+                audit.note(who, "actuate", gpu.info.uuid, why=why)
+                audited = AuditedGpu(gpu, audit, who, why)
+                found += _time_one(survey, config, audited, journal, stops, by_model)
     except DynaPowerError as error:
         found.append(fault(f"Measuring stopped: {error}."))
     return found
