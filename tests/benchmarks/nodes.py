@@ -39,9 +39,10 @@ def measure(nodes, command, good):
     words = ["dynapower", *command.split(), "--partition=all", "--json"]
     done = subprocess.run(words, env=nodes.environment, capture_output=True, text=True)
     wall_s, after = time.monotonic() - started_s, resource.getrusage(resource.RUSAGE_CHILDREN)
-    assert len(expand(json.loads(done.stdout)["done"])) == good, done.stderr
+    assert done.stdout, done.stderr
+    missed = good - len(expand(json.loads(done.stdout)["done"]))
     nodes.requests.clear()
-    return wall_s, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return wall_s, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, missed
 
 
 def main():
@@ -57,8 +58,9 @@ def main():
             good = populate(nodes, options.nodes, bad_share)
             for command in COMMANDS:
                 runs = [measure(nodes, command, good) for _ in range(options.runs)]
-                wall_s, cpu_s = map(statistics.median, zip(*runs, strict=True))
+                wall_s, cpu_s, _ = map(statistics.median, zip(*runs, strict=True))
                 took = f"{wall_s:5.1f} s, with {cpu_s:4.1f} s of CPU"
+                took += f"; at worst {max(run[2] for run in runs)} healthy nodes missed"
                 print(f"{command:10}  {options.nodes - good:4} bad  {took}", flush=True)
 
 

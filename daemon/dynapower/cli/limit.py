@@ -77,16 +77,20 @@ def _wanted(given: list[str]) -> set[str] | None:
 
 
 def _override(daemon: Daemon, wanted: set[str] | None, body: Json | None) -> Lines:
-    views, done, refused = [], [], []
+    views, done, failed = [], [], []
     for gpu in _chosen(daemon, wanted):
         route = f"/v1/gpus/{quote(gpu['uuid'], safe='')}/limit"
         try:
             views.append(daemon.call("PUT" if body else "DELETE", route, body))
         except Refused as refusal:
-            refused.append((gpu["index"], str(refusal).replace(gpu["uuid"], "the GPU")))
+            failed.append((gpu["index"], str(refusal).replace(gpu["uuid"], "the GPU")))
+            continue
+        if "problem" in views[-1]:
+            why = f"asked, but it is failing, so its limit is in doubt: {views[-1]['problem']}"
+            failed.append((gpu["index"], why))
         else:
             done.append((gpu["index"], _result(views[-1], body)))
-    return Report(views, by_gpu(done), problems=by_gpu(refused))
+    return Report(views, by_gpu(done), problems=by_gpu(failed))
 
 
 def _chosen(daemon: Daemon, wanted: set[str] | None) -> list[Json]:

@@ -184,11 +184,12 @@ def test_limit_tells_what_holds_on_each_gpu(nodes, on_all):
     nodes.add("n3", {second: answer(gpu(1, override=override, power_limit_w=250, reason="Hot."))})
     nodes.add("n4", {second: answer(gpu(1, override=override, would_set_power_limit_w=300))})
     nodes.add("n5", gpus=1)
+    nodes.add("n6", {second: answer(gpu(1, problem="it is lost"))})
     done = on_all("limit", "0.3kW", "--gpu", "0,gpu-00000001", "--for", "90min", "--reason", "é")
     asked = "overridden to 300 W for 90 min"
     assert done.stdout.splitlines() == [
         f"n1: GPUs 0-1: {asked}.",
-        f"n2: GPU 0: {asked}.",
+        f"n[2,6]: GPU 0: {asked}.",
         f"n3: GPU 0: {asked}.",
         f"n3: GPU 1: {asked}, but 250 W holds. Hot.",
         f"n4: GPU 0: {asked}.",
@@ -196,8 +197,9 @@ def test_limit_tells_what_holds_on_each_gpu(nodes, on_all):
     ]
     assert "failed: n2: GPU 1: the daemon refused: the GPU is under MIG" in done.stderr
     assert "failed: n5: there is no GPU GPU-00000001, so none was changed" in done.stderr
+    assert "n6: GPU 1: asked, but it is failing, so its limit is in doubt: it is" in done.stderr
     sent = [(name, json.loads(body)) for name, _, _, body in nodes.requests if body]
-    assert sorted(name for name, _ in sent) == sorted(expand("n[1-4]") * 2)
+    assert sorted(name for name, _ in sent) == sorted(expand("n[1-4,6]") * 2)
     assert sent[0][1] == {"power_limit_w": 300, "expires_in_s": 5400, "reason": "é"}
 
 

@@ -30,7 +30,7 @@ class Nodes:
             f"{{ca: tls/ca.pem, cert: {cert}, key: {key}, port: {self.port}, timeout: 2min}}"
         )
 
-    def add(self, certified=None, **daemon):
+    def add(self, certified=None, rules=None, **daemon):
         number = len(self.sites) + 1
         folder, address = self._folder / f"n{number}", f"127.2.0.{number}"
         folder.mkdir()
@@ -39,7 +39,7 @@ class Nodes:
         cert, key = self.authority.issue(f"n{number}", f"IP:{certified or address}")
         tls = {"tls_cert": str(cert), "tls_key": str(key), "tls_client_ca": str(self.authority.pem)}
         daemon = {k: v for k, v in (tls | daemon).items() if v}
-        site.configure(policies=STEADY, listen=f"{address}:{self.port}", **daemon)
+        site.configure(rules, STEADY, listen=f"{address}:{self.port}", **daemon)
         (folder / "tokens.json").write_bytes((self._folder / "tokens.json").read_bytes())
         (folder / "tokens.json").chmod(0o600)
         self.sites.append(site.start())
@@ -119,6 +119,37 @@ def test_each_way_of_failing_is_named_and_the_rest_go_on(real, folder):
         late = real.run("resume --timeout 2s", "127.2.0.1", status=1)
     assert "failed: 127.2.0.1: no " in late.stderr
     assert good.get("/healthz")["status"] == "paused"
+
+
+def test_an_override_stays_under_the_ceilings_and_outlasts_a_restart(real):
+    site, pilot = real.add(rules={"max_power_limit": "500W"}), real.add(rules={"dry_run": True})
+    rig, watched = real.rigs
+    site.hook("prolog", policy="steady", gpus="1")
+    said = real.run("limit 550W --gpu 1 --for 2d --reason drill").stdout.splitlines()
+    assert said[0].startswith("127.2.0.1: GPU 1: overridden to 550 W for 2 d, but 500 W holds. ")
+    assert said[1].endswith("A dry run: it would set 550 W.")
+    assert (rig.limits_w[1], watched.limits_w) == (500, AS_FOUND)
+    rows = real.run("status").stdout.splitlines()
+    assert "GPU 1: 550 W until 2" in rows[1]
+    assert "ok, dry run" in rows[2]
+    here = pilot.run("dynapower", "status")
+    assert "600 W (would set 550 W)" in here.stdout
+    assert "by token ops from 127." in here.stdout
+    assert "dry run" in here.stderr
+
+    refused = real.run("limit 100W", status=1)
+    assert f"failed: {BOTH}: GPUs 0-3: the daemon refused: " in refused.stderr
+    assert site.run("dynapower", "limit", "400W", "--gpu", rig.gpus[0].uuid).returncode == 0
+    site.stop()
+    site.start()
+    wait_for(lambda: rig.limits_w[:2] == [400, 500])
+    assert real.run("limit --clear --gpu 1").stdout == f"{BOTH}: GPU 1: no override.\n"
+    wait_for(lambda: rig.limits_w[:2] == [400, 300])
+    assert site.run("dynapower-reset", "--config", site.config).returncode == 0
+    assert not any("override" in gpu for gpu in site.get("/v1/gpus"))
+
+    site.run("dynapower", "pause")
+    assert "failed: 127.2.0.1: the daemon is paused" in real.run("limit 80%", status=1).stderr
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import re
 import ssl
 import stat
 import sys
+from collections.abc import Iterable
 from getpass import getpass
 from pathlib import Path
 
@@ -12,6 +13,12 @@ from dynapower.cli.nodes.settings import Settings, user_folder
 from dynapower.errors import DynaPowerError
 
 _TOKEN = re.compile(r"dp_[\w-]{20,200}", re.ASCII)
+
+
+class _SharedContext(ssl.SSLContext):
+    def set_alpn_protocols(self, alpn_protocols: Iterable[str]) -> None:
+        """httpx calls this for each connection, and OpenSSL allows no change while threads share
+        a context. HTTP/1.1 needs no ALPN."""
 
 
 def load_token(settings: Settings) -> str:
@@ -35,7 +42,7 @@ def load_token(settings: Settings) -> str:
 
 def load_tls(settings: Settings) -> ssl.SSLContext:
     # Unlike `create_default_context`, this never writes its keys to SSLKEYLOGFILE.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = _SharedContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # `ca` may be an intermediate
     for name, path in (("ca", settings.ca), ("cert", settings.cert), ("key", settings.key)):
