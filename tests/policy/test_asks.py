@@ -69,3 +69,19 @@ def test_any_comment_is_read_or_refused(parts):
         read_asks(asked_in("".join(parts)))
     except UnitError as error:
         assert str(error).isprintable()
+
+
+@pytest.mark.parametrize(
+    "comment",
+    [
+        "dynapower:eco,max_slowdown:3%",
+        "dynapower:eco --max-slowdown 3%",
+        "dynapower:eco:max_slowdown=3%",
+        "dynapower:eco (run 7) max_slowdown=3%",
+        "dynapower:eco dynapower:max_slowdown=3%",
+        "max_slowdown=3% dynapower:eco",
+    ],
+)
+def test_a_max_slowdown_that_is_out_of_place_is_not_passed_over(comment):
+    with pytest.raises(UnitError, match="max_slowdown: write it straight after the policy"):
+        read_asks(asked_in(comment))

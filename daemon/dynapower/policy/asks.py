@@ -14,6 +14,13 @@ from dynapower.text import did_you_mean, printable
 Typed = Mapping[str, str]
 
 _SPAN = re.compile(r"(?:(\d{1,4})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", re.ASCII)
+_SLOWDOWN = re.compile(r"max[-_ ]?slow[-_ ]?down", re.IGNORECASE)
+
+
+def _parse_slowdown(text: str) -> float:
+    if _SLOWDOWN.match(text):  # see `asked_in`
+        raise UnitError("write it straight after the policy, as in dynapower:eco,max_slowdown=3%")
+    return units.parse_slowdown(text)
 
 
 def _parse_runtime(text: str) -> float:
@@ -26,7 +33,7 @@ def _parse_runtime(text: str) -> float:
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "policy": str.strip,
-    "max_slowdown": units.parse_slowdown,
+    "max_slowdown": _parse_slowdown,
     "power_limit": units.parse_limit,
     "clock_ceiling": units.parse_mhz,
     "energy_budget": units.parse_joules,
@@ -83,6 +90,9 @@ def asked_in(comment: str) -> dict[str, str]:
         if key in KEYS or _is_a_slip(key) or at == mark.end():
             typed[key] = pair[2].rstrip(".")
         at = pair.end()
+    # To pass this one over as someone else's text would be to exceed it without a word.
+    if stray := _SLOWDOWN.search(comment, at) or _SLOWDOWN.search(comment, 0, mark.start()):
+        typed.setdefault("max_slowdown", stray[0])
     return typed
 
 
