@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -7,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from dynapower import notes
 from dynapower.cli.hook import HOOKS
+from dynapower.cli.injection import _programs_in
 from dynapower.defaults import PROBE
 from tests.support.needs import ROOT, need_program, need_root
 from tests.support.waiting import wait_for
@@ -153,3 +156,41 @@ def test_no_variable_of_a_users_keeps_the_prolog_from_being_heard(site, rig):
     site.start().hook("prolog", policy="\N{ROCKET}" * 2000, **junk, **unlimited)
     wait_for(lambda: 300 in rig.limits_w)
     assert "time_limit_s" not in site.get("/v1/jobs/1")
+
+
+def test_a_prolog_that_never_gets_into_the_backlog_leaves_its_note(site):
+    folder = notes.folder_of(site.socket)
+    folder.mkdir()
+    with socket.socket(socket.AF_UNIX) as deaf, socket.socket(socket.AF_UNIX) as waiting:
+        deaf.bind(str(site.socket))
+        deaf.listen(0)
+        waiting.connect(str(site.socket))
+        site.hook("prolog")
+    assert [job_id for job_id, job in notes.collect(folder) if job] == ["1"]
+
+
+def test_a_step_is_told_when_its_max_slowdown_was_not_heard(site):
+    lines = as_the_plugin(site, "step-start", 0, 1, SLURM_DYNAPOWER_MAX_SLOWDOWN="1%")
+    assert "--max-slowdown may not hold" in lines[-1]
+
+
+@pytest.mark.parametrize(
+    ("command", "is_gromacs"),
+    [
+        ("/opt/bin/gmx grompp", True),
+        ("gmx_2025 mdrun -v", True),
+        ("env A=b numactl -C 0-3 gmx_mpi mdrun", True),
+        ("apptainer exec --nv -B /data md.sif gmx mdrun", True),
+        ("bash ./bind_gpus.sh /opt/bin/gmx mdrun", True),
+        ("cat gmx", False),
+        ("ls /opt/gmx", False),
+        ("time ls -l /opt/gmx", False),
+        ("./solver --out gmx", False),
+        ("./solver /data/gmx", False),
+        ("python train.py gmx", False),
+        ("apptainer exec ml.sif python3 -u train.py --data /data/gmx", False),
+        ("sh -c 'cat /opt/gmx'", False),
+    ],
+)
+def test_a_programs_arguments_are_not_taken_for_programs(command, is_gromacs):
+    assert bool({"gmx", "gmx_mpi", "mdrun"} & {*_programs_in(shlex.split(command))}) == is_gromacs

@@ -85,7 +85,12 @@ def step_start(client: Client, step: Step) -> None:
     if step.speaks_for_job:
         print("summary")
     options = {key: _text(step.environ, name) for key, name in variables.items()}
-    _prepare(client, step.job_id, step.environ, step.speaks_for_job, step.command, options)
+    try:
+        _prepare(client, step.job_id, step.environ, step.speaks_for_job, step.command, options)
+    except Unreachable:
+        # No note is left of a step, so a daemon that comes back keeps to the job's own terms.
+        if "max_slowdown" in options:
+            print("print dynapower: The daemon did not answer, so --max-slowdown may not hold.")
 
 
 def step_clocks(client: Client, step: Step) -> None:
@@ -152,6 +157,14 @@ def _summary(client: Client, job_id: str) -> list[str]:
 
 @contextmanager
 def _or_leave_note(client: Client, job_id: str, job: object = None) -> Iterator[None]:
+    def leave_note_and_exit(*_: object) -> None:
+        try:
+            notes.leave(notes.folder_of(client.path), job_id, job)
+        finally:
+            os._exit(0)
+
+    # A wait for a place in the daemon's backlog, and then one for its answer, outlast the deadline.
+    signal.signal(signal.SIGALRM, leave_note_and_exit)
     try:
         yield
     except Unreachable:

@@ -1,7 +1,9 @@
 """Decides whether a task gets the probe, for the task prolog and `dynapower run` alike."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from dynapower.cli.client import Client
 from dynapower.defaults import PROBE
@@ -13,6 +15,18 @@ _OURS = (INJECTION, "DYNAPOWER_PROBE_SOCKET", "DYNAPOWER_JOB", "DYNAPOWER_CUPTI_
 _FOR_APPTAINER = "APPTAINERENV_"
 # Slurm sets the first for a job with --gpu-freq, and the second for a step.
 _GPU_FREQ = ("SLURM_GPU_FREQ", "SLURMD_TRES_FREQ")
+# These run a program that a later word names. A script may be a site's wrapper that does.
+_LAUNCHER = re.compile(
+    r"env|time|timeout|nice|nohup|setsid|stdbuf|numactl|taskset|hwloc-bind|likwid-pin|mpirun|mpiexec"
+    r"|apptainer|singularity|shifter|enroot|ch-run|sarus|podman(-hpc)?|docker|nsys|ncu|conda|uv|pixi"
+    r"|(micro)?mamba|.+\.(ba)?sh"
+)
+# These run one file or module, and the words after it are that one's.
+_INTERPRETER = re.compile(r"python[\d.]*|(ba|da|k|z)?sh|perl|julia|Rscript|torchrun|deepspeed")
+# After any other program, the next word may be a subcommand, as in `gmx_2025 mdrun`.
+_TAKES_FILES = re.compile(
+    r"cat|cp|du|echo|file|find|grep|head|ldd|ln|ls|mkdir|mv|rm|rsync|stat|tail|tar|touch|wc|which"
+)
 
 
 def inherited(environ: Mapping[str, str]) -> list[str]:
@@ -64,5 +78,22 @@ def _for_apptainer(variables: Mapping[str, str]) -> dict[str, str]:
 
 def _programs_in(command: Sequence[str]) -> list[str]:
     """A launcher, a container or an interpreter may stand before the program."""
-    words = (word for word in command if not word.startswith("-") and "=" not in word)
-    return [printable(word.rpartition("/")[2], 64) for word in words][:12]
+    names: list[str] = []
+    is_launched = is_interpreted = False
+    for word, following in pairwise([*command, ""]):
+        if is_interpreted and word == "-c":
+            break
+        if word.startswith("-") or "=" in word or (is_interpreted and word.isdigit()):
+            continue
+        names.append(name := word.rpartition("/")[2])
+        if _INTERPRETER.fullmatch(name):
+            is_interpreted = True
+        elif _LAUNCHER.fullmatch(name):
+            # Nothing says where its own words end, so any that follows may be the program.
+            is_launched, is_interpreted = True, False
+        elif is_interpreted or _TAKES_FILES.fullmatch(name):
+            break
+        elif not is_launched:
+            names += [following] * following.isidentifier()
+            break
+    return [printable(name, 64) for name in names[:12]]
