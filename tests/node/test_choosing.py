@@ -1,6 +1,7 @@
 """A job's policy as its facts come in, and the questions to Slurm. In virtual time."""
 
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -8,13 +9,14 @@ from dynapower.api.lifecycle import SlurmJob
 from dynapower.errors import DynaPowerError
 from dynapower.kernels.mix import Kernel
 from dynapower.kernels.wire import Batch
-from dynapower.node import inquiry, slurm
+from dynapower.node import choosing, inquiry, process, slurm
 from dynapower.node.choosing import MOST_CHANGES, Mistaken, TooOften
 from dynapower.node.tasks import Task
 from tests.support.virtual_node import FOUND_W, OWNER, VirtualGpu, World
 
 LOW = {"name": "low", "power_limit": "250W", "mandatory": True, "match": {"qos": "low"}}
 STEADY = {"name": "steady", "power_limit": "300W"}
+MD = {"name": "md", "application": "gromacs", "power_limit": "220W"}
 
 
 class Controller:
@@ -23,6 +25,7 @@ class Controller:
     def __init__(self, clock):
         self.clock, self.asked_s, self.is_down = clock, [], False
         self.qos, self.left = "normal", "UNLIMITED"
+        self.unlisted = set()
 
     def ask(self, command, slurm_conf):
         job_id = command[3].removeprefix("--jobs=")
@@ -31,6 +34,8 @@ class Controller:
         self.asked_s.append(self.clock.now_s)
         if self.is_down:
             raise DynaPowerError("`squeue` has not answered")
+        if job_id in self.unlisted:
+            return subprocess.CompletedProcess(command, 0, "")
         return subprocess.CompletedProcess(
             command, 0, f"9{job_id}|1:00|x\n{job_id}|{self.left}|{self.qos}\n"
         )
@@ -58,6 +63,11 @@ def start(world, comment="", job_id="1", gpus="0", **more):
     comment = comment and f"dynapower:{comment}"
     SlurmJob(uid=OWNER, gpus=gpus, node="n1", comment=comment, **more).start(world.node, job_id)
     return world.node.account(job_id).job
+
+
+def reload_without(world, policy):
+    policies = {name: each for name, each in world.config.policies.items() if name != policy}
+    world.node.config = replace(world.config, policies=policies)
 
 
 def limit_w(world):
@@ -196,10 +206,9 @@ def test_a_job_cannot_change_its_policy_without_end(site):
 
 
 def test_a_reload_leaves_a_running_job_alone_whatever_it_runs(site):
-    world = site(STEADY, {"name": "md", "application": "gromacs", "power_limit": "220W"})
+    world = site(STEADY, MD)
     start(world, "steady")
-    policies = {name: each for name, each in world.config.policies.items() if name != "steady"}
-    world.node.config = type(world.config)(**vars(world.config) | {"policies": policies})
+    reload_without(world, "steady")
     world.node.start_task("1", Task("work", command=["gmx"]))
     world.run(30)
     assert limit_w(world) == 300
@@ -231,3 +240,98 @@ def test_a_control_that_the_gpu_lacks_is_reported_as_ignored(site):
     assert list(job.ignored) == ["clock_ceiling", "sm_concurrency", "memory_bandwidth"]
     assert job.notices[0] == "Ignored clock_ceiling: the site does not allow clock control."
     assert job.terms.policy.name == "eco"
+
+
+def test_a_reload_leaves_a_job_under_its_applications_policy(site, monkeypatch):
+    world = site(MD)
+    start(world)
+    world.node.start_task("1", Task("work", command=["gmx"]))
+    reload_without(world, "md")
+    world.run(10)
+    assert limit_w(world) == 220
+    monkeypatch.setattr(choosing, "program_among", None)  # and nothing is matched again
+    world.run(10)
+
+
+def test_a_job_that_waits_for_its_qos_is_settled_after_a_reload_too(site):
+    world = site(LOW)
+    start(world)
+    reload_without(world, "low")
+    world.run(10)
+    assert limit_w(world) == FOUND_W
+
+
+@pytest.mark.parametrize("other", [{"match": {"partition": "x"}}, {"match": {"qos": "x"}}, {}])
+def test_a_policy_that_a_job_cannot_have_does_not_hide_its_application(site, other):
+    permissions = [] if other else [{"deny": "steady"}]
+    world = site(STEADY | other | {"application": "apptainer"}, MD, permissions=permissions)
+    start(world)
+    world.node.start_task("1", Task("work", command=["apptainer", "gmx"]))
+    world.run(5)
+    assert limit_w(world) == 220
+
+
+@pytest.mark.parametrize(("step", "then_w"), [("0", 220), ("batch", FOUND_W)])
+def test_a_command_names_the_gpus_processes_only_while_its_step_runs(
+    site, tmp_path, monkeypatch, step, then_w
+):
+    world = site(MD)
+    start(world)
+    world.node.start_task("1", Task("work", command=["gmx", "grompp"]))
+    world.run(5)
+    assert limit_w(world) == 220
+    monkeypatch.setattr(process, "PROC", tmp_path / "proc")
+    for pid, uid, name in ((10, 0, "slurmstepd"), (11, OWNER, "other")):
+        (folder := tmp_path / "proc" / str(pid)).mkdir(parents=True)
+        (folder / "status").write_text(f"Name:\t{name}\nState:\tS\nUid:\t{uid}\n")
+        (folder / "comm").write_text(f"{name}\n")
+        (folder / "cmdline").write_text(f"{name}: [1.{step}]\0")
+    read = world.gpus[0].read
+    world.gpus[0].read = lambda: read()._replace(pids=(11,))
+    world.run(5)
+    assert limit_w(world) == then_w
+
+
+@pytest.mark.parametrize("command", ["app", "dynapower_bench", "dynapower"])
+def test_a_steps_max_slowdown_holds_whatever_came_before(site, command):
+    world = site()
+    job = start(world, options={"max_slowdown": "3%"})
+    world.node.take_asks("1", {"max_slowdown": "20%"})
+    world.node.start_task("1", Task("work", command=[command], options={"max_slowdown": "3%"}))
+    assert job.terms.policy.max_slowdown == 0.03
+
+
+def test_a_job_that_slurm_does_not_list_keeps_no_other_waiting(site):
+    world = site(LOW, gpus=2)
+    world.slurm.unlisted = {"2"}
+    start(world, "", "2", "1")
+    world.run(200)
+    assert len(world.slurm.asked_s) < 6
+    start(world)
+    world.run(inquiry.SHORTEST_GAP_S + 2)
+    assert limit_w(world) == FOUND_W
+
+
+def test_an_answer_that_comes_while_a_job_ends_leaves_its_record_alone(site):
+    world = site(LOW)
+    start(world, "eco")
+    (place,) = world.node.placements()
+    place.settle = lambda _: world.node.hear_slurm(place, slurm.Standing("normal", 60.0))
+    assert world.node.end("1").policy.name == "low"
+
+
+def test_naming_phases_leaves_one_order_with_a_gpu_that_is_slow(site):
+    phases = [{"name": "a", "power_limit": "250W"}, {"name": "b", "power_limit": "300W"}]
+    world = site({"name": "staged", "phases": phases})
+    start(world, "staged")
+    (hand,), waiting = world.node.fleet.hands.values(), []
+    hand.submit = waiting.append
+    for name in "ab" * 100:
+        world.node.name_phase("1", name)
+    (order,) = waiting
+    del hand.submit
+    order()
+    for name, then_w in (("b", 300), ("a", 250)):
+        world.node.name_phase("1", name)
+        world.run(10)
+        assert limit_w(world) == then_w

@@ -9,7 +9,7 @@ import yaml
 from dynapower.control.intake import KernelPatterns
 from dynapower.errors import DynaPowerError
 from dynapower.kernels.mix import Kernel, Mix
-from dynapower.policy.applications import is_for
+from dynapower.policy.applications import recogniser
 from dynapower.policy.config import load_config
 from dynapower.policy.schema import Policy
 from dynapower.sim.timelines import read_timeline
@@ -89,13 +89,13 @@ def test_a_sites_profile_knows_a_program_whose_name_linux_cut_short(load):
     policy = config.policies["p"]
     assert policy.phases[1].ends_after == 9
     names = ("solver_kokkos_cuda_mpi", "solver_kokkos_c", "solver_kokkos", "gmx", "")
-    assert [is_for(policy, n, config.applications) for n in names] == [True] * 2 + [False] * 3
+    assert [recogniser(n, config.applications)(policy) for n in names] == [True] * 2 + [False] * 3
 
 
 def test_a_site_may_replace_a_profile_with_an_empty_one(load):
     config = load("main_loop", applications=[{"name": "Gromacs"}], application="gromacs")
     policy = config.policies["p"]
-    assert not (policy.names_kernels or is_for(policy, "gmx", config.applications))
+    assert not (policy.names_kernels or recogniser("gmx", config.applications)(policy))
 
 
 def test_a_profile_cannot_have_a_phase_twice(load):

@@ -1,8 +1,10 @@
 """Which policy a job gets, and how far its own word goes."""
 
+from cProfile import Profile
 from dataclasses import replace
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -166,3 +168,47 @@ def test_whatever_is_chosen_can_be_stored_and_read_back(config, words, partition
     )
     stored = choice.policy.model_dump(exclude_none=True)
     assert Policy.model_validate(stored).model_dump(exclude_none=True) == stored
+
+
+def with_policies(tmp_path, *policies, **more):
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump({"policies": list(policies), **more}))
+    return load_config(tmp_path / "config.yaml")
+
+
+SLOW = {"name": "slow", "max_slowdown": "1%", "clock_ceiling": "900MHz"}
+
+
+def test_a_policys_clock_ceiling_never_adds_to_a_stated_slowdown_in_silence(tmp_path):
+    config = with_policies(tmp_path, SLOW | {"match": {"partition": "gpu"}})
+    assert chosen(config, "max_slowdown=3%").policy.clock_ceiling is None
+    assert chosen(config, "max_slowdown=unbounded").policy.clock_ceiling == 900
+    assert chosen(config, "max_slowdown=3%,clock_ceiling=1GHz").policy.clock_ceiling == 1000
+    bound = chosen(with_policies(tmp_path, SLOW | {"mandatory": True}), "max_slowdown=3%")
+    assert bound.policy.clock_ceiling == 900
+    assert "slower than its max_slowdown" in bound.notices[0]
+
+
+def test_a_budget_that_is_permitted_under_a_clock_ceiling_is_not_without_it(tmp_path):
+    site = {"global": {"default_policy": "eco"}, "permissions": [{"allow": ["slow", "eco"]}]}
+    config = with_policies(tmp_path, SLOW, **site)
+    assert chosen(config, "eco,max_slowdown=1%").policy.max_slowdown == 0.1
+    assert chosen(config, "slow,max_slowdown=2%").policy.max_slowdown == 0.02
+
+
+def test_a_larger_configuration_costs_a_choice_only_in_proportion(tmp_path):
+    """Counted in calls, since a choice is made under the node's lock."""
+
+    def calls(size):
+        config = with_policies(
+            tmp_path,
+            *({"name": f"p{n}", "power_limit": "1kW", "application": f"a{n}"} for n in range(size)),
+            applications=[{"name": f"a{n}", "programs": f"*x{n}y*"} for n in range(size)],
+            permissions=[{"match": {"qos": f"q{n}"}, "deny": f"z{n}*"} for n in range(size)],
+        )
+        job = replace(JOB, qos=None, application="work", program="app")
+        choose(config, job)
+        with Profile() as profile:
+            choose(config, job)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(100) < 5 * calls(25)

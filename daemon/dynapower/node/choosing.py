@@ -50,8 +50,13 @@ def facts_now(job: Job) -> JobFacts:
 
 def reconsider(place: Placement, config: Config, now_s: float) -> None:
     """Only when something is new: a reload alone leaves a running job as it is."""
-    job = place.job
-    job.facts = replace(job.facts, program=program_among(config, place.programs.names))
+    job, programs = place.job, place.programs
+    has_learnt = not job.is_settled and _trusted(job.facts) != _trusted(
+        place.chosen_for or job.facts
+    )
+    if programs.names != programs.picked_from or has_learnt:
+        programs.picked_from = programs.names
+        job.facts = replace(job.facts, program=program_among(config, job.facts, programs.names))
     facts = facts_now(job)
     if not _is_news(facts, place.chosen_for, job):
         return
@@ -101,7 +106,7 @@ def take_asks(place: Placement, typed: Typed | None, config: Config, now_s: floa
         raise TooOften(f"a job may change its policy {MOST_CHANGES} times in {CHANGES_S:g} s")
     job.later_asks, job.step_asks = {} if typed is None else job.later_asks | dict(typed), {}
     if typed is None:
-        place.programs = Programs()
+        place.programs, job.facts = Programs(), replace(job.facts, program="")
         name_phase(place, None)
     reconsider(place, config, now_s)
     notices = choose(config, facts_now(job), job.terms.started_s).notices

@@ -29,26 +29,28 @@ class Inquiry:
         self._node = node
         self._ask_at_s, self._gap_s = -math.inf, SHORTEST_GAP_S
         self._answered_s: WeakKeyDictionary[Placement, float] = WeakKeyDictionary()
+        # A job that squeue does not list waits by itself, so that it holds up no other.
+        self._again_s: WeakKeyDictionary[Placement, float] = WeakKeyDictionary()
 
     def due(self, places: list[Placement]) -> list[Placement]:
         now_s = self._node.clock.now()
         if now_s < self._ask_at_s:
             return []
-        due_s = {place: self._due_s(place) for place in places}
+        due_s = {p: max(self._due_s(p), self._again_s.get(p, -math.inf)) for p in places}
         due = [place for place in places if due_s[place] <= now_s]
         return sorted(due, key=lambda p: (bool(p.unheard), due_s[p]))[:MOST_IN_A_ROUND]
 
     def ask(self, places: list[Placement]) -> None:
         node, where = self._node, places[0].job.where
         assert where
-        why = "squeue does not list it"
+        why, has_failed = "squeue does not list it", False
         try:
             answers = slurm.standing_of([place.job.id for place in places], where.slurm_conf)
         except DynaPowerError as error:
             log.warning("cannot ask Slurm for jobs' QOS and time limits: %s", error)
-            answers, why = {}, str(error)
+            answers, why, has_failed = {}, str(error), True
         now_s = node.clock.now()
-        self._gap_s = SHORTEST_GAP_S if answers else min(2 * self._gap_s, LONGEST_GAP_S)
+        self._gap_s = min(2 * self._gap_s, LONGEST_GAP_S) if has_failed else SHORTEST_GAP_S
         self._ask_at_s = now_s + self._gap_s
         for place in places:
             if answer := answers.get(place.job.id):
@@ -56,11 +58,15 @@ class Inquiry:
                 node.hear_slurm(place, answer)
             else:
                 place.unheard = f"a job's QOS and time limit are not known: {why}"
+                if not has_failed:
+                    self._again_s[place] = now_s + SOONEST_AGAIN_S
                 if self._needs_qos(place):
                     place.job.tell(UNHEARD)
 
     def _needs_qos(self, place: Placement) -> bool:
-        return place.job.facts.qos is None and self._node.config.tests("qos")
+        """A reload may have taken away the rule that an unsettled job waits on."""
+        job = place.job
+        return job.facts.qos is None and (not job.is_settled or self._node.config.tests("qos"))
 
     def _due_s(self, place: Placement) -> float:
         terms, where = place.job.terms, place.job.where

@@ -21,7 +21,7 @@ from dynapower.node.job import Account, Ending, Job
 from dynapower.node.logbook import Logbook
 from dynapower.node.orders import DAEMON, OVERRIDES_FILE, Orders
 from dynapower.node.placement import Placement
-from dynapower.node.process import started_at
+from dynapower.node.process import jobs_with_steps, started_at
 from dynapower.node.runs import Conflict, free_gpus
 from dynapower.node.slurm import Allocation, Standing
 from dynapower.node.station import GpuStatus
@@ -146,7 +146,7 @@ class Node:
         is_costly = self._was_too_costly(place.job.terms.uid, place.job.work or task.work)
         outlook = Outlook(self.clock.now(), self.state == "running", self._models_of(), is_costly)
         with self._changing(place):
-            return take_word_of(task, place, self.config, outlook)
+            return self._has(place) and take_word_of(task, place, self.config, outlook)
 
     def take_asks(self, job_id: str, typed: Typed | None) -> list[str]:
         """Gives what to tell the job's owner."""
@@ -154,6 +154,8 @@ class Node:
         if place is None:
             return []
         with self._changing(place):
+            if not self._has(place):
+                return []
             notices = choosing.take_asks(place, typed, self.config, self.clock.now())
         wait([hand.submit(lambda: None) for hand in place.hands.values()], ASK_WAIT_S)
         return notices
@@ -167,6 +169,8 @@ class Node:
     def hear_slurm(self, place: Placement, standing: Standing) -> None:
         now_s = self.clock.now()
         with self._changing(place):
+            if not self._has(place):
+                return
             place.job.facts = replace(place.job.facts, qos=standing.qos)
             place.end_by(None if standing.left_s is None else now_s + standing.left_s)
             choosing.reconsider(place, self.config, now_s)
@@ -193,9 +197,14 @@ class Node:
     def watch(self, place: Placement) -> None:
         readings = {uuid: hand.station.status.reading for uuid, hand in place.hands.items()}
         seen = place.watch.holds(readings)
+        # A step that has ended without using a GPU says nothing of what is on them now.
+        is_in_doubt = place.job.where and place.watch.names and place.programs.awaits_command
+        has_step = not is_in_doubt or place.job.id in jobs_with_steps(only_of_srun=True)
         with self._lock:
+            if not self._has(place):
+                return
             place.hold(seen)
-            place.programs.see(place.watch.names)
+            place.programs.see(place.watch.names, has_step)
             choosing.reconsider(place, self.config, self.clock.now())
 
     def receive(self, uid: int, sender: int, message: Batch | StoodDown) -> None:
@@ -302,6 +311,10 @@ class Node:
         if place.job != before:
             self.logbook.write([place.account()])
 
+    def _has(self, place: Placement) -> bool:
+        """A job may have ended while its caller waited for the lock, or for Slurm."""
+        return self._places.get(place.job.id) is place
+
     def _models_of(self, uuids: Sequence[str] = ()) -> tuple[str, ...]:
         """With none, those of the whole node."""
         infos = (status.info for status in self.gpus())
@@ -330,7 +343,7 @@ class Node:
                 return
             job.notices = [notice for notice in job.notices if notice != _UNIDENTIFIED]
         with self._lock:
-            if self._places.get(job.id) is not place or self.fleet is not fleet:
+            if not self._has(place) or self.fleet is not fleet:
                 return
             if job.facts.gpu_models is None and job.uuids:
                 job.facts = replace(job.facts, gpu_models=self._models_of(job.uuids))

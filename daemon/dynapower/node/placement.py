@@ -34,6 +34,8 @@ class Placement:
         self.chosen_for: JobFacts | None = None
         self.changed_s: list[float] = []
         self._seen: dict[str, Hold] = {}
+        # Those that have yet to take up new terms. Each waits with one order, however many come.
+        self._behind: set[GpuHand] = set()
 
     def account(self) -> Account:
         stays, key = dict(self.job.stays), self.job.terms.key
@@ -55,8 +57,10 @@ class Placement:
     def change_terms(self, **changes: Any) -> None:
         self.job.stays = dict(self.account().stays)
         self.job.terms = replace(self.job.terms, **changes)
-        for uuid in self.hands:
-            self._admit(uuid)
+        for uuid, hand in self.hands.items():
+            if hand not in self._behind:
+                self._behind.add(hand)
+                hand.submit(partial(self._catch_up, uuid, hand))
 
     def end_by(self, at_s: float | None) -> None:
         self.change_terms(time_limit_s=at_s and max(1.0, at_s - self.job.terms.started_s))
@@ -90,6 +94,11 @@ class Placement:
         if self.job.sets_clocks and seen != "shared":
             return "pinned"
         return seen or ("profiled" if self.job.is_profiled else None)
+
+    def _catch_up(self, uuid: str, hand: GpuHand) -> None:
+        """In the GPU's thread."""
+        self._behind.discard(hand)
+        hand.station.admit(self.job.terms, self.job.stays.get(uuid), self._hold(uuid))
 
     def _admit(self, uuid: str) -> Future[Any]:
         hand, job = self.hands[uuid], self.job

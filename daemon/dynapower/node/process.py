@@ -13,7 +13,7 @@ PROC, CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 MOST_ENVIRONMENT_BYTES = 1 << 20
 
 _STATUS = re.compile(rb"Name:\t([^\n]*).*?\nState:\t(.).*?\nUid:\t(\d+)", re.DOTALL)
-_STEP = re.compile(rb"slurmstepd: \[(\d+)\.")
+_STEP = re.compile(rb"slurmstepd: \[(\d+)\.(\d?)")
 # What Nsight Systems and Nsight Compute give their targets, and any injected tool but ours.
 _PROFILER = re.compile(
     rb"\0(?:NSYS_PROFILING_SESSION_ID|NV_COMPUTE_PROFILER_PERFWORKS_DIR|NV_NSIGHT_INJECTION_\w{1,40}"
@@ -61,7 +61,7 @@ def is_profiled(pid: int) -> bool:
     return any(not value.endswith(ours) for value in _PROFILER.findall(environment))
 
 
-def jobs_with_steps() -> set[str]:
+def jobs_with_steps(only_of_srun: bool = False) -> set[str]:
     """The Slurm jobs that have a step running here. Only root's processes are believed."""
     found = set()
     for pid in filter(str.isdigit, os.listdir(PROC)):  # noqa: PTH208
@@ -71,6 +71,7 @@ def jobs_with_steps() -> set[str]:
                 process
                 and process.uid == 0
                 and (step := _STEP.match(_read(f"{PROC}/{pid}/cmdline")))
+                and (step[2] or not only_of_srun)
             ):
                 found.add(step[1].decode())
     return found

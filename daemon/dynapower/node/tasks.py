@@ -43,15 +43,12 @@ def take_word_of(task: Task, place: Placement, config: Config, outlook: Outlook)
     job = place.job
     if job.work is None:
         job.work, job.facts = task.work, replace(job.facts, application=task.application)
-    # Our own commands start steps to reach the other nodes, and those say nothing of the job.
-    if not any(word.startswith("dynapower") for word in task.command[:1]):
-        if task.command:
-            place.programs.start_step(task.command)
-        if task.options is not None:
-            submitted = job.facts.typed
-            job.step_asks = {
-                k: text for k, text in task.options.items() if submitted.get(k) != text
-            }
+    # A step such as `srun dynapower status` says nothing of the job, unless it has options.
+    is_ours = any(word.partition("-")[0] == "dynapower" for word in task.command[:1])
+    if task.command and not is_ours:
+        place.programs.start_step(task.command)
+    if task.options or (task.options is not None and not is_ours):
+        job.step_asks = dict(task.options)
     reconsider(place, config, outlook.now_s)
     policy, site = job.terms.policy, job.terms.site
     said = (job.is_profiled or task.has_other_tool, job.sets_clocks or task.sets_clocks)

@@ -1,5 +1,6 @@
 """Works a job's own figures into its policy, as far as the site leaves room for them."""
 
+import math
 from typing import Any, NamedTuple
 
 from dynapower.policy.asks import Asks
@@ -47,11 +48,19 @@ def adjusted(policy: Policy, asks: Asks, leeway: Leeway, started_s: float) -> Ad
     if changes.get("max_slowdown") is not None:
         rule = {"max_slowdown": changes["max_slowdown"], "power_limit": None}
         changes |= rule | {"phases": tuple(each.model_copy(update=rule) for each in policy.phases)}
+    notices = [f"Ignored {key}: {why}." for key, why in refusals.items()]
+    is_bounded = changes.get("max_slowdown") not in (None, math.inf)
+    if is_bounded and policy.clock_ceiling and "clock_ceiling" not in changes:
+        # A slowdown is measured under the ceiling, so what that costs would come on top.
+        if leeway.is_free:
+            changes["clock_ceiling"] = None
+        else:
+            held = f"the site holds this job to {policy.clock_ceiling}MHz"
+            notices.append(f"It may be slower than its max_slowdown: {held}.")
     if is_default and changes.keys() & {"max_slowdown", "power_limit"}:
         changes["name"] = OWN_POLICY
     if "name" in changes:
         changes["description"] = ""
-    notices = [f"Ignored {key}: {why}." for key, why in refusals.items()]
     return Adjusted(policy.model_copy(update=changes) if changes else policy, cap, notices)
 
 

@@ -1,7 +1,9 @@
 """Recognises an application by its programs, and fills in the phases that its profile knows."""
 
-from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
+import re
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import translate
+from functools import lru_cache
 
 from dynapower.policy.schema import Application, Phase, PhaseSigns, Policy
 
@@ -9,14 +11,16 @@ from dynapower.policy.schema import Application, Phase, PhaseSigns, Policy
 PROCESS_NAME_BYTES = 15
 
 
-def is_among(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+def is_among(name: str, patterns: Iterable[str], is_exact: bool = False) -> bool:
+    return bool(_joined(tuple(patterns), is_exact).match(name if is_exact else name.lower()))
 
 
-def is_for(policy: Policy, name: str, profiles: Iterable[Application]) -> bool:
-    """`name` is a program's, or what a job calls itself."""
-    known_as = (profile.name for profile in profiles if _is_program(name, profile.programs))
-    return bool(name) and (
+def recogniser(name: str, profiles: Iterable[Application]) -> Callable[[Policy], bool]:
+    """Tells whether a policy is for `name`: a program's, or what a job calls itself."""
+    if not name:
+        return lambda _: False
+    known_as = [profile.name for profile in profiles if _is_program(name, profile.programs)]
+    return lambda policy: (
         _is_program(name, policy.application)
         or any(is_among(each, policy.application) for each in known_as)
     )
@@ -60,8 +64,18 @@ def _filled(phase: Phase, signs: PhaseSigns, policy: Policy) -> Phase:
     return phase.model_copy(update=update)
 
 
-def _is_program(name: str, patterns: Sequence[str]) -> bool:
-    may_be_cut = len(name.encode(errors="replace")) == PROCESS_NAME_BYTES
-    return is_among(name, patterns) or (
-        may_be_cut and any(pattern.lower().startswith(name.lower()) for pattern in patterns)
-    )
+def _is_program(name: str, patterns: tuple[str, ...]) -> bool:
+    return is_among(name, patterns) or name.lower() in _cut_short(patterns)
+
+
+# A configuration has fewer lists than this, so each is worked out once.
+@lru_cache(8192)
+def _joined(patterns: tuple[str, ...], is_exact: bool) -> re.Pattern[str]:
+    each = (translate(pattern if is_exact else pattern.lower()) for pattern in patterns)
+    return re.compile("|".join(each) or "(?!)")
+
+
+@lru_cache(8192)
+def _cut_short(patterns: tuple[str, ...]) -> frozenset[str]:
+    starts = (pattern.lower().encode(errors="replace")[:PROCESS_NAME_BYTES] for pattern in patterns)
+    return frozenset(s.decode(errors="replace") for s in starts if len(s) == PROCESS_NAME_BYTES)

@@ -1,7 +1,6 @@
 """What is known of a job, and whether it fits a `match`."""
 
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from dynapower.policy.applications import is_among
@@ -42,12 +41,7 @@ def fit(match: Match, job: JobFacts) -> Fit:
             unknown.append(f"its {key} is not known yet")
             continue
         shown = " and ".join(map(repr, names)) if any(names) else "not set"
-        # Slurm lowers the names of accounts and QOS, and only those.
-        is_exact = key in ("user", "partition")
-        if not any(
-            any(fnmatchcase(name, p) for p in patterns) if is_exact else is_among(name, patterns)
-            for name in names
-        ):
+        if not any(is_among(name, patterns, key in Match.EXACT) for name in names):
             return Fit(False, f"its {key} is {shown}, and not {' or '.join(patterns)}")
         tested.append(f"its {key} is {shown}")
     if unknown:

@@ -1,15 +1,19 @@
 """Which policy a job gets: a mandatory one, else the one it names, else the first that matches,
 else the default. Whatever hangs on a fact that is not known yet goes the site's way."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from dynapower.policy.adjusting import Leeway, adjusted
-from dynapower.policy.applications import is_among, is_for
+from dynapower.policy.applications import is_among, recogniser
 from dynapower.policy.asks import Asks, read_asks
 from dynapower.policy.config import Config
 from dynapower.policy.facts import JobFacts, fit
-from dynapower.policy.schema import Match, Policy
+from dynapower.policy.schema import Match, Permission, Policy
 from dynapower.policy.units import Limit, UnitError
 from dynapower.text import did_you_mean, printable
 
@@ -35,17 +39,26 @@ def choose(config: Config, job: JobFacts, started_s: float = 0.0) -> Choice:
     return _Chooser(config, job).choose(started_s)
 
 
-def program_among(config: Config, names: tuple[str, ...]) -> str:
-    """The one that the earliest policy is for."""
-    policies = (policy for policy in config.policies.values() if policy.application)
-    return next((n for p in policies for n in names if is_for(p, n, config.applications)), "")
+def program_among(config: Config, job: JobFacts, names: tuple[str, ...]) -> str:
+    """The one that the earliest policy is for, of those that the job could get."""
+    return _Chooser(config, job).program_among(names) if names else ""
 
 
 def unknown_policy(config: Config, name: str) -> tuple[str, str]:
     """The mistake, and the advice with its leading space."""
-    advice = did_you_mean(name, config.policies)
+    # Only the likeliest are compared, since that is slow and any user can have it done.
+    pairs = set(pairwise(name.lower()))
+    likely = sorted(config.policies, key=lambda each: len(pairs ^ set(pairwise(each))))
+    advice = did_you_mean(name, likely[:20])
     advice = advice or f" Choose from: {printable(', '.join(config.policies))}."
     return f"no policy {printable(name, 70)!r}", advice
+
+
+@lru_cache(256)
+def _allowed(names: tuple[str, ...], permissions: tuple[Permission, ...]) -> frozenset[str]:
+    for each in permissions:
+        names = tuple(n for n in names if is_among(n, each.allow) and not is_among(n, each.deny))
+    return frozenset(names)
 
 
 class _Chooser:
@@ -61,6 +74,16 @@ class _Chooser:
                 self._permissions.append(permission)
             if holds:
                 break
+        self._allowed = _allowed(tuple(config.policies), tuple(self._permissions))
+
+    def program_among(self, names: tuple[str, ...]) -> str:
+        is_for = {name: recogniser(name, self._config.applications) for name in names}
+        for policy in self._permitted():
+            if policy.application and self._fit(policy.match)[0] is not False:
+                for name in is_for:
+                    if is_for[name](policy):
+                        return name
+        return ""
 
     def choose(self, started_s: float) -> Choice:
         asks, mistake = self._read()
@@ -137,12 +160,17 @@ class _Chooser:
         return self._config.default_policy, "no other policy applies, so it gets the default"
 
     def _fits_application(self, policy: Policy, job: JobFacts) -> tuple[bool, str]:
-        for name in (job.application, job.program):
-            if is_for(policy, name, self._config.applications):
+        for name in filter(None, (job.application, job.program)):
+            if self._is_for[name](policy):
                 if self._is_permitted(policy):
                     return True, f"its application is {name!r}"
                 return False, "the site does not let this job choose it"
         return False, f"its application is not {' or '.join(policy.application)}"
+
+    @cached_property
+    def _is_for(self) -> dict[str, Callable[[Policy], bool]]:
+        names = (self._job.application, self._job.program)
+        return {name: recogniser(name, self._config.applications) for name in names}
 
     def _leeway(self, policy: Policy, is_named: bool) -> Leeway:
         """Its own figures can get a job no more than a policy that it may have would."""
@@ -150,7 +178,10 @@ class _Chooser:
             return Leeway(is_firm=is_named, is_default=policy == self._config.default_policy)
         unasked, _ = self._matched(replace(self._job, application="", program=""))
         options = [unasked, *self._permitted()]
-        budgets = [each.max_slowdown for each in options if each.max_slowdown is not None]
+        # A budget that comes with a lower clock is no reason to have that budget without it.
+        top_mhz = policy.clock_ceiling or math.inf
+        as_fast = (each for each in options if (each.clock_ceiling or math.inf) >= top_mhz)
+        budgets = [each.max_slowdown for each in as_fast if each.max_slowdown is not None]
         return Leeway(
             any(each.mode for each in options),
             min(budgets, default=None),
@@ -162,10 +193,7 @@ class _Chooser:
         return [*filter(self._is_permitted, self._config.policies.values())]
 
     def _is_permitted(self, policy: Policy) -> bool:
-        return all(
-            is_among(policy.name, each.allow) and not is_among(policy.name, each.deny)
-            for each in self._permissions
-        )
+        return policy.name.lower() in self._allowed
 
     def _fit(self, match: Match) -> tuple[bool | None, str]:
         found = fit(match, self._job)
