@@ -153,6 +153,17 @@ def test_one_users_requests_take_turns_and_hold_up_nobody_else(api, stalled, sta
     assert len(stalled) == 2
 
 
+def test_a_caller_who_hangs_up_leaves_the_queue(api, stalled, stack):
+    def waiting():
+        return api.service._api.config.app._known.pending[STRANGER]
+
+    for _ in range(10):
+        stack.enter_context(api.connect_as(STRANGER)).sendall(b"GET /v1/history HTTP/1.0\r\n\r\n")
+    wait_for(lambda: (waiting(), len(stalled)) == (10, 2))
+    stack.close()
+    assert wait_for(lambda: waiting() == 2)
+
+
 def test_many_users_together_leave_threads_for_root(api, stalled, stack):
     for uid in range(52000, 52050):
         stack.enter_context(api.connect_as(uid)).sendall(b"GET /v1/history HTTP/1.0\r\n\r\n")

@@ -1,6 +1,8 @@
 """Every request passes here, and is turned away before its body is read if it may not go on."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
 
 from fastapi import HTTPException, Request
 from fastapi.responses import JSONResponse
@@ -42,7 +44,7 @@ class Gate:
             caller, key = await self._admit(scope, self._find(scope))
             scope["state"]["caller"] = caller
             _check_length(scope, MOST_ROOT_BODY_BYTES if caller.is_root else MOST_BODY_BYTES)
-            receive = await _with_body_read(scope, receive)
+            replay = await _with_body_read(scope, receive)
             turns = self._anonymous if caller.is_anonymous else self._known
             if turns.pending[key] >= MOST_PENDING:
                 raise HTTPException(429, f"you have {MOST_PENDING} requests waiting already")
@@ -55,9 +57,11 @@ class Gate:
         if caller.role >= Role.OPERATOR:
             scope["state"]["lift_deadline"]()  # a resume may wait half a minute for NVML
         if caller.is_root:
-            return await self._app(scope, receive, send)
-        async with turns.taken_by(key):
-            return await self._app(scope, receive, send)
+            return await self._app(scope, replay, send)
+        async with AsyncExitStack() as stack:
+            if await _unless_gone(stack.enter_async_context(turns.taken_by(key)), receive):
+                await self._app(scope, replay, send)
+        return None
 
     def _find(self, scope: Scope) -> Found:
         methods: set[str] = set()
@@ -71,6 +75,17 @@ class Gate:
         if allowed := ", ".join(sorted(methods)):
             return HTTPException(405, f"this route takes {allowed}", {"Allow": allowed})
         return HTTPException(404, "there is no such route. /openapi.json lists them")
+
+
+async def _unless_gone(waiting: Awaitable[None], receive: Receive) -> bool:
+    """A caller who hangs up leaves the queue, so that it is no longer than the connections."""
+    turn, gone = asyncio.ensure_future(waiting), asyncio.ensure_future(receive())
+    try:
+        await asyncio.wait([turn, gone], return_when=asyncio.FIRST_COMPLETED)
+        return turn.done()
+    finally:
+        turn.cancel()
+        gone.cancel()
 
 
 def _check_length(scope: Scope, most_bytes: int) -> None:

@@ -3,9 +3,11 @@
 import asyncio
 import socket
 import ssl
+from asyncio.sslproto import SSLProtocol
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -18,6 +20,10 @@ MOST_CONNECTIONS, MOST_FROM_ONE_ADDRESS = 256, 64
 CONNECTION_RATE = Rate(50, 1000)
 HANDSHAKE_WITHIN_S = 5.0
 _BACKLOG, _ACCEPTS_AT_A_TIME = 1024, 64
+
+# Each TLS connection gets a buffer of this size, which outlives it until a garbage collection.
+# asyncio's own 256 kB would let a flood of handshakes triple the daemon's memory.
+SSLProtocol.max_size = 16384
 
 # Makes the HTTP side of a connection, from what is known of its peer.
 Protocols = Callable[[dict[str, object]], asyncio.Protocol]
@@ -44,12 +50,26 @@ def address_of(peer: tuple[str, int]) -> str:
     return peer[0].partition("%")[0]
 
 
+@dataclass(eq=False)
+class _Connection:
+    raw: socket.socket
+    address: str
+    # Once any handshake is over.
+    transport: asyncio.Transport | None = None
+
+    def cut(self) -> None:
+        if self.transport:
+            self.transport.abort()
+        else:
+            with suppress(OSError):
+                self.raw.shutdown(socket.SHUT_RDWR)  # the handshake sees the end, and closes it
+
+
 class Porter:
     def __init__(self, ports: list[Port], credentials: Credentials) -> None:
         self._ports, self._credentials = ports, credentials
         self._new = Buckets(CONNECTION_RATE)
-        # Oldest first, each with its address.
-        self._open: dict[socket.socket, str] = {}
+        self._open: list[_Connection] = []  # oldest first
         self._starting: set[asyncio.Task[None]] = set()
 
     def start(self, protocols: Protocols) -> None:
@@ -78,39 +98,38 @@ class Porter:
             if isinstance(tls, str) or not (self._new.take(address) and self._make_room(address)):
                 connection.close()
                 continue
-            self._open[connection] = address
+            self._open.append(_Connection(connection, address))
             state = {"address": address, "is_for_metrics": port.is_for_metrics}
-            task = self._loop.create_task(self._start(connection, tls, state))
+            task = self._loop.create_task(self._start(self._open[-1], tls, state))
             self._starting.add(task)
             task.add_done_callback(self._starting.discard)
 
     def _make_room(self, address: str) -> bool:
         """When all are taken, the address that holds the most loses its oldest."""
-        self._open = {each: owner for each, owner in self._open.items() if each.fileno() >= 0}
-        held = Counter(self._open.values())
+        self._open = [each for each in self._open if each.raw.fileno() >= 0]
+        held = Counter(each.address for each in self._open)
         if held[address] >= MOST_FROM_ONE_ADDRESS:
             return False
         if len(self._open) >= MOST_CONNECTIONS:
-            oldest = max(self._open, key=lambda each: held[self._open[each]])
-            del self._open[oldest]
-            with suppress(OSError):
-                oldest.shutdown(socket.SHUT_RDWR)  # its transport sees the end, and closes it
+            oldest = max(self._open, key=lambda each: held[each.address])
+            self._open.remove(oldest)
+            oldest.cut()
         return True
 
     async def _start(
-        self, connection: socket.socket, tls: ssl.SSLContext | None, state: dict[str, object]
+        self, connection: _Connection, tls: ssl.SSLContext | None, state: dict[str, object]
     ) -> None:
         within_s = HANDSHAKE_WITHIN_S if tls else None
         try:
             # asyncio sets this only where `proto` is set. Without it, each answer waits 40 ms.
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            connection.raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         except OSError:
-            connection.close()
+            connection.raw.close()
             return
         with suppress(OSError):  # a failed handshake is the client's to report
-            await self._loop.connect_accepted_socket(
+            connection.transport, _ = await self._loop.connect_accepted_socket(
                 partial(self._protocols, state),
-                connection,
+                connection.raw,
                 ssl=tls,
                 ssl_handshake_timeout=within_s,
                 ssl_shutdown_timeout=within_s,
