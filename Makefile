@@ -20,7 +20,7 @@ NODE_EXTRAS ?=
 
 .PHONY: wheels
 .PHONY: demo test test-slurm-24.11 test-gpu gpu-kit headers lint clean
-.PHONY: bench bench-cost bench-daemon bench-thermal bench-week bench-python
+.PHONY: bench bench-cost bench-daemon bench-nodes bench-thermal bench-week bench-python
 
 demo: $(VENV)/.product
 	@$(BIN)/dynapower demo
@@ -62,7 +62,7 @@ lint: $(VENV)/.tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	shellcheck deploy/offline/install
-	shellcheck slurm/*log .ci/run deploy/containers/enroot/*.sh tests/system/debian-13
+	shellcheck slurm/*log .ci/run deploy/containers/enroot/*.sh deploy/bin/dynapower deploy/functions.bash tests/system/debian-13
 
 bench: $(VENV)/.tools
 	$(BIN)/python -m tests.benchmarks.savings $(BENCH_FLAGS)
@@ -70,7 +70,7 @@ bench: $(VENV)/.tools
 bench-cost: $(VENV)/.tools
 	$(BIN)/python -m tests.benchmarks.cost
 
-bench-daemon bench-thermal bench-week: bench-%: $(VENV)/.tools
+bench-daemon bench-nodes bench-thermal bench-week: bench-%: $(VENV)/.tools
 	$(BIN)/python -m tests.benchmarks.$* $(BENCH_FLAGS)
 
 bench-python: $(GPU_VENV)/.from-index

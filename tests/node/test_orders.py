@@ -13,7 +13,6 @@ from tests.support.virtual_node import FOUND_W, VirtualGpu, World, work
 
 POLICIES = [
     {"name": "steady", "power_limit": "300W", "clock_ceiling": "1200MHz"},
-    {"name": "held", "power_limit": "250W", "mandatory": True, "match": {"user": "nobody"}},
 ]
 SITE = {"allow_clock_control": True, "min_power_limit": "220W", "max_power_limit": "550W"}
 
@@ -219,3 +218,16 @@ def test_a_reload_starts_and_ends_a_dry_run_for_running_jobs_too(world, gpu):
         set_dry_run(world, is_on)
         world.run(1)
         assert gpu.setting == (Setting(FOUND_W) if is_on else Setting(300, 1200))
+
+
+def test_an_override_beats_a_mandate_and_the_thermal_guard_beats_it(tmp_path, gpu):
+    held = {"name": "held", "power_limit": "250W", "mandatory": True}
+    with World(tmp_path, [gpu], site={"max_temperature": "80C"}, policies=[held]) as world:
+        world.start_daemon()
+        world.start_job("1", gpu, "off", work("dense", 900))
+        gpu.temperature_c = 50
+        override(world, 500)
+        assert gpu.setting.limit_w == 500
+        gpu.temperature_c = 85
+        world.run(10)
+        assert (world.node.gpus()[0].decision.cause, gpu.setting.limit_w < 500) == ("thermal", True)

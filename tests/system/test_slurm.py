@@ -92,11 +92,17 @@ def test_an_unknown_policy_is_reported_and_the_job_only_observed(site, rig, clus
 
 def test_steps_get_the_probe_and_a_job_has_one_summary(site, rig, cluster):
     site.start()
-    script = ("#SBATCH --gres=gpu:2 -n 2 --comment=dynapower:eco", "srun printenv DYNAPOWER_JOB")
+    script = (
+        "#SBATCH --gres=gpu:2 -n 2 --comment=dynapower:eco",
+        "srun /usr/bin/printenv DYNAPOWER_JOB",
+    )
     job = cluster.submit(*script, PYTHONHOME="/nowhere")
     output = cluster.output_of(job)
     assert output[:2] == [job, job]
     assert sum("policy eco" in line and "2 GPUs" in line for line in output) == 1
+
+    bare = cluster.submit(*script, arguments=["--export=NONE"])
+    assert sum("policy eco" in line for line in cluster.output_of(bare)) == 1
 
     alone = cluster.as_user("srun", "--gres=gpu:1", "-n2", "--comment=dynapower:eco", "true")
     assert alone.stderr.count("policy eco") == 1

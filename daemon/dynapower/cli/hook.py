@@ -29,6 +29,8 @@ DEADLINE_S, ANSWER_WITHIN_S = 2.7, 2.3
 # The plugin gives the prolog each of its options under this prefix.
 _OPTION = "SPANK_DYNAPOWER_"
 MOST_OPTIONS = 16
+# Under --export, a step keeps only the variables that start as this does, and so loses ENVIRONMENT.
+_SCRIPT = "SLURM_JOB_WITH_SCRIPT"
 # Slurm gives a job with no time limit a year.
 UNLIMITED_S = 365 * 86400
 
@@ -67,6 +69,8 @@ def epilog(client: Client, job_id: str, slurm: Environment) -> None:
 
 def task_prolog(client: Client, job_id: str, slurm: Environment) -> None:
     if not is_served(slurm):
+        if slurm.get("SLURM_EXPORT_ENV", "ALL") != "ALL" and _is_script(slurm):
+            print(f"export {_SCRIPT}={job_id}")
         _prepare(client, job_id, slurm, _speaks_for_job(slurm))
 
 
@@ -177,12 +181,15 @@ def _text(slurm: Environment, name: str, longest: int = 256) -> str:
     return printable(" ".join(slurm.get(name, "").split()), longest)
 
 
+def _is_script(slurm: Environment) -> bool:
+    step = slurm.get("SLURM_STEP_ID") or slurm.get("SLURM_STEPID") or "batch"
+    return not step.isdigit() or int(step) >= FIRST_OF_SLURMS_STEPS
+
+
 def _speaks_for_job(slurm: Environment) -> bool:
     """The batch script does. With none, each step's first task does."""
-    step = slurm.get("SLURM_STEP_ID") or slurm.get("SLURM_STEPID") or "batch"
-    if not step.isdigit() or int(step) >= FIRST_OF_SLURMS_STEPS:
-        return True
-    return slurm.get("ENVIRONMENT") != "BATCH" and slurm.get("SLURM_PROCID", "0") == "0"
+    has_script = slurm.get("ENVIRONMENT") == "BATCH" or slurm.get(_SCRIPT) == slurm["SLURM_JOB_ID"]
+    return _is_script(slurm) or (not has_script and slurm.get("SLURM_PROCID", "0") == "0")
 
 
 def _run(name: str) -> None:
