@@ -16,7 +16,17 @@ from tests.support.waiting import wait_for
 def test_a_sound_node_passes_and_is_left_as_it_was(patient, site, rig):
     site.start()
     report = patient.examine()
-    for check in ("config", "driver", "persistence", "daemon", "numbering", "squeue", "hooks"):
+    for check in (
+        "config",
+        "driver",
+        "persistence",
+        "daemon",
+        "version",
+        "access",
+        "numbering",
+        "squeue",
+        "hooks",
+    ):
         assert report.of(check, "ok") and not report.of(check, "fault"), report.findings
     assert "Kernels ran on GPU 0" in report.traced
     assert "600 W, below the default of 700 W" in report.of("driver", "warning")

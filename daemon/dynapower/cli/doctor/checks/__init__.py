@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 
 from dynapower.cli.doctor.checks import (
+    access,
     configuration,
     cupti,
     driver,
@@ -16,6 +17,7 @@ from dynapower.cli.doctor.checks import (
     service,
     squeue,
     tracing,
+    version,
 )
 from dynapower.cli.doctor.finding import Finding, fault
 from dynapower.cli.doctor.survey import Survey
@@ -33,6 +35,8 @@ ALL: dict[str, Check] = {
     "persistence": persistence.check,
     "permissions": permissions.check,
     "daemon": service.check,
+    "version": version.check,
+    "access": access.check,
     "numbering": numbering.check,
     "squeue": squeue.check,
     "hooks": hooks.check,

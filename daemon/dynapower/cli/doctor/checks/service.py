@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dynapower.cli.doctor.finding import Finding, fault, ok, warning
 from dynapower.cli.doctor.survey import Survey
+from dynapower.cli.gpu_words import by_gpu, override_in_brief
 from dynapower.defaults import CONFIG, DISABLED
 
 _LOG = "`journalctl -u dynapower`"
@@ -41,3 +42,10 @@ def check(survey: Survey) -> Iterator[Finding]:
     if health.get("is_config_good") is False:
         cure = "Run `dynapower policy check && systemctl reload dynapower`."
         yield warning("The last reload was refused, so an older configuration is in use.", cure)
+    if health.get("is_dry_run"):
+        cure = "When the pilot is over, take global.dry_run out, and run `dynapower reload`."
+        yield warning("This is a dry run: no GPU is changed, and no energy is saved.", cure)
+    gpus = [gpu for gpu in survey.client().call("GET", "/v1/gpus") if "override" in gpu]
+    for line in by_gpu((gpu["index"], override_in_brief(gpu["override"])) for gpu in gpus):
+        cure = "To end it sooner, run `dynapower limit --clear`."
+        yield warning(f"An override takes the policies' place on {line}.", cure)
