@@ -119,6 +119,10 @@ def test_a_users_jobs_are_served_from_inside_the_sandbox(site, rig, node):
     node.shell("echo 0 >/sys/fs/cgroup/job/cgroup.freeze").check_returncode()
     wait_for(lambda: limits_w()[0] == 300, 60)
 
+    node.shell("dynapower limit 80% --for 1h --gpu 0").check_returncode()
+    wait_for(lambda: rig.gpus[0].limit_w == 560)
+    node.shell("dynapower limit --clear").check_returncode()
+
     manager.drop_in("[Service]\nRestart=no\n")
     manager.signal("KILL")
     wait_for(lambda: manager.show("ActiveState") == "failed", 60)

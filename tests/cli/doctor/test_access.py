@@ -24,7 +24,7 @@ def levels(report):
 
 
 @pytest.fixture
-def tls(site):
+def tls(site, patient):
     """Its certificates last two days."""
     authority = Authority(site.folder / "tls")
     cert, key = authority.issue("node", "IP:127.0.0.1")
