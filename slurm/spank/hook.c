@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -19,6 +20,7 @@
 enum { KEPT_PRIVILEGES = 126, CANNOT_START = 127 };
 /* A killed process that is stuck on a dead mount is left for slurmstepd to collect. */
 enum { COLLECT_WITHIN_MS = 100 };
+enum { NO_GROUP = 65534 };
 
 int64_t now_ms(void) {
     struct timespec now;
@@ -50,12 +52,24 @@ static FILE *input_for(const struct hook_call *call) {
     return NULL;
 }
 
-static bool become_user(const struct hook_call *call) {
+/* The user's groups, and then their own gid. */
+static gid_t *all_groups(const struct hook_call *call) {
+    gid_t *groups = calloc((size_t)call->group_count + 1, sizeof *groups);
+    for (int i = 0; groups && i <= call->group_count; i++)
+        groups[i] = i < call->group_count ? call->groups[i] : call->gid;
+    return groups;
+}
+
+static bool become_user(const struct hook_call *call, const gid_t *groups) {
     /* In user_init only the effective ids are the user's. In a task, all are already. */
-    if (getuid() == 0 && (seteuid(0) || setgroups((size_t)call->group_count, call->groups)))
+    if (getuid() == 0 && (seteuid(0) || setgroups((size_t)call->group_count + 1, groups)))
         return false;
-    return !setresgid(call->gid, call->gid, call->gid) &&
-           !setresuid(call->uid, call->uid, call->uid) && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    /* Outside a task, the hook is outside the job's limits too. Under a gid that is not theirs, the
+     * user cannot attach a debugger to it, and so start a process there that outlives the job. */
+    gid_t other = call->gid == NO_GROUP ? NO_GROUP - 1 : NO_GROUP;
+    if (setresgid(other, other, other) && setresgid(call->gid, call->gid, call->gid))
+        return false;
+    return !setresuid(call->uid, call->uid, call->uid) && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
 }
 
 static bool keep_only(int input, int output, long descriptor_limit) {
@@ -91,13 +105,16 @@ static pid_t start(const struct hook_call *call, int input, int output) {
     char *arguments[] = {(char *)call->program, (char *)call->verb, NULL};
     long descriptor_limit = sysconf(_SC_OPEN_MAX);
 
-    pid_t child = fork();
-    if (child != 0)
+    gid_t *groups = all_groups(call);
+    pid_t child = groups ? fork() : -1;
+    if (child != 0) {
+        free(groups);
         return child;
+    }
     /* slurmstepd has threads, so nothing from here on may allocate or lock. */
     if (setsid() < 0 || chdir("/") || !keep_only(input, output, descriptor_limit))
         _exit(CANNOT_START);
-    if (!become_user(call))
+    if (!become_user(call, groups))
         _exit(KEPT_PRIVILEGES);
     reset_signals();
     execve(call->program, arguments, environment);
@@ -158,6 +175,8 @@ const char *hook_run(const struct hook_call *call, int64_t deadline_ms, char *an
                 problem = "cannot be run by the job's user. Check hook= in plugstack.conf";
             else if (status == KEPT_PRIVILEGES)
                 problem = "was not started, since the job's user could not be taken on";
+            else if (status > 0)
+                problem = "failed. Run `dynapower doctor`";
         }
         close(ends[0]);
     }

@@ -62,8 +62,8 @@ static size_t name_before(char end, const char *text) {
     return text[length] == end ? length : 0;
 }
 
-/* The lines are those of a task prolog. They come from a process that the user could subvert, so
- * they reach only what is the user's anyway. */
+/* The lines are those of a task prolog. They come from a process of the user's, so they reach only
+ * what is the user's anyway. */
 static void obey(spank_t spank, char *line, int64_t deadline_ms) {
     char *rest;
     size_t length;

@@ -42,8 +42,10 @@ def test_the_hook_is_wholly_the_user_and_inherits_nothing(step, folder):
     out = folder / "out"
     lines = (line.partition(":") for line in (out / "status").read_text().splitlines())
     status = {name: value.split() for name, _, value in lines}
-    assert status["Uid"] == status["Gid"] == [str(UID)] * 4
-    assert status["Groups"] == ["4001", "4002"]
+    assert status["Uid"] == [str(UID)] * 4
+    assert status["Groups"] == ["4001", "4002", str(UID)]
+    # Linux lets a user debug only a process whose gid is their own too.
+    assert status["Gid"] == ["65533"] * 4
     assert [int(status[name][0], 16) for name in ("CapPrm", "SigBlk")] == [0, 0]
     # The fourth is the folder that ls is reading.
     assert (out / "fds").read_text().split() == ["0", "1", "2", "3"]
@@ -69,6 +71,7 @@ def test_good_lines_are_obeyed_and_the_summary_follows_the_last_task(step):
         ("yes export A=1", "printed too much"),
         ("head -c 60000 /dev/zero; echo export A=1", ""),
         ("kill -SEGV $$", ""),
+        ("exit 1", "failed"),
         ("kill -STOP $$", "did not finish in time"),
     ],
 )
