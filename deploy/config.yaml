@@ -4,11 +4,13 @@
 version: 1
 
 daemon:
-  listen: 127.0.0.1:9853  # /healthz and /metrics. 0.0.0.0:9853 lets Prometheus in.
+  listen: 127.0.0.1:9853  # The API. With no token, only /healthz and /metrics.
+  # metrics_listen: 0.0.0.0:9854  # Lets Prometheus in, and nothing else.
 
 global:
   default_policy: observe  # Jobs that ask for nothing are measured, and never slowed.
   max_power_limit: 100%
+  # dry_run: true  # Changes no GPU, and logs what it would do.
   # max_temperature: 83C  # Lowers any job's limit before its GPU gets this hot.
 
 # Beside the built-in off, observe, performance, balanced, eco and min-energy.

@@ -5,7 +5,7 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
-from dynapower.errors import DynaPowerError
+from dynapower.errors import DynaPowerError, cure_for_writing
 
 _CREDENTIALS = struct.Struct("=iII")
 
@@ -39,6 +39,7 @@ def listen_unix(path: Path, kind: socket.SocketKind) -> socket.socket:
         server.listen(128)
     except OSError as error:
         server.close()
-        cure = "Run as root, or set daemon.socket to a short path that you can write"
+        usual = "Run as root, or set daemon.socket to a short path that you can write"
+        cure = cure_for_writing(error, usual)
         raise DynaPowerError(f"cannot listen on {path}: {error}. {cure}") from error
     return server

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from dynapower.errors import DynaPowerError
+from dynapower.errors import DynaPowerError, cure_for_writing
 
 
 class StateInUse(DynaPowerError):
@@ -31,7 +31,8 @@ def _locked(state_dir: Path, path: Path, flags: int, busy: str) -> Iterator[None
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = os.open(path, os.O_RDONLY | flags, 0o600)
     except OSError as error:
-        cure = "Run as root, or set daemon.state_dir to a folder that you can write"
+        usual = "Run as root, or set daemon.state_dir to a folder that you can write"
+        cure = cure_for_writing(error, usual)
         raise DynaPowerError(f"cannot use {state_dir}: {error.strerror}. {cure}") from error
     try:
         try:
