@@ -33,6 +33,7 @@ def test_every_act_is_recorded_in_one_chain(capped, rig, folder):
 
     capped.stop(signal.SIGKILL)
     run("dynapower-reset", *config)
+    run("env", "SERVICE_RESULT=signal", "EXIT_STATUS=KILL", "dynapower-reset", *config)
     put_back = entries(state, "limits")[-1]
     assert (put_back["before"], put_back["after"]) == (300, 600)
     assert put_back["target"] == rig.gpus[1].uuid
@@ -58,6 +59,8 @@ def test_every_act_is_recorded_in_one_chain(capped, rig, folder):
     capped.stop()
 
     acts = json.loads(run("dynapower", "audit", "show", "--kind", "acts", "--json", *config))
+    by_systemd = acts.pop(2)
+    assert (by_systemd["who"], "signal, KILL" in by_systemd["why"]) == ("systemd", True)
     assert " ".join(act["what"] for act in acts) == (
         "start reset start pause resume reset reload reload disabled disabled "
         "models_import token_create token_revoke stop"
@@ -143,7 +146,13 @@ def week(folder):
             for uuid in UUIDS:
                 why = f"Policy steady\x1b[2J holds {300 + hour} W."
                 audit.note(
-                    f"job {hour}", "power_limit", uuid, 600, 300 + hour, why, is_dry_run=True
+                    f"job {hour} (uid 5)",
+                    "power_limit",
+                    uuid,
+                    600,
+                    300 + hour,
+                    why,
+                    is_dry_run=True,
                 )
             if hour == 96:
                 audit.note("ada", "pause", "daemon", "running", "paused")
@@ -200,4 +209,5 @@ def test_the_manuals_commands_work(site, week, folder):
         done = site.run("sh", "-ec", line, HEAD=f"acts:{chain}:{head['seq']}:{head['hash']}")
         assert (done.returncode, bool(done.stdout)) == (0, True), (line, done.stderr)
         assert "No entry" not in done.stdout
+        assert done.stdout.strip() != "[]"
         assert "detail" not in done.stdout

@@ -24,7 +24,7 @@ mount --bind /run/machine-id /etc/machine-id
 exec {JOURNALD}
 """
 _FLOOD = """
-import sys
+import sys, time
 from pathlib import Path
 from dynapower.records.audit import Audit
 for _ in range(12):
@@ -33,6 +33,16 @@ for _ in range(12):
         for watts in range(300, 360):
             audit.note("job 7", "power_limit", "GPU-0", 600, watts)
         audit.retry()
+
+# It never stops cleanly, so only the minute's head tells of this entry.
+now_s = time.time()
+audit = Audit(Path(sys.argv[1]), lambda: now_s, is_witnessed=True)
+audit.note("job 8", "power_limit", "GPU-0", 600, 300)
+now_s += 61
+audit.retry()
+
+with Audit(Path(sys.argv[1], "missing"), is_witnessed=True) as audit:
+    audit.note("bo", "reset")
 """
 
 
@@ -80,7 +90,10 @@ def test_the_journal_shows_truncation_deletion_and_rewriting(site, inside, folde
     site.stop(signal.SIGTERM)
     head = heard("stop daemon").split()[1]
     heard("rotated")
+    heard("not in the audit log: bo: reset")
     shutil.copytree(audit, kept)
+    elsewhere = inside("dynapower", "audit", "verify", "--state-dir", folder / "state/missing")
+    assert "1 entries were never written" in elsewhere.stdout + elsewhere.stderr
 
     # Any user can log a head, and claim to be root.
     log, chain, _, digest = head.split(":")

@@ -110,12 +110,12 @@ def verify(
     told = testimony(folder, _moment("--since", since))
     verdicts = audit_verify.verify(folder, [*told.sightings, *given])
     faults = sum(each.fault_count for each in verdicts)
-    if not (faults or any(each.head for each in verdicts)):
+    if not (faults or told.lost or any(each.head for each in verdicts)):
         raise _no_log(folder)
-    is_witnessed = all(each.heads_matched for each in verdicts if each.head)
+    unseen = " and ".join(each.log for each in verdicts if each.head and not each.heads_matched)
+    is_witnessed = not unseen and any(each.head for each in verdicts)
     warnings = [f"The journal says that {told.lost} entries were never written."] * bool(told.lost)
-    if not (is_witnessed or faults):
-        unseen = " and ".join(each.log for each in verdicts if each.head and not each.heads_matched)
+    if unseen and not faults:
         why = f"There is no journal to compare with ({told.absence}). " if told.absence else ""
         warnings.append(
             f"{why}No head vouches for {unseen}, so truncation or a rewritten chain would not "

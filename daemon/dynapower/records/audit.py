@@ -201,8 +201,9 @@ class Audit:
                 self._witness.tell_head(chain.head, remark)
             own.told_seq = chain.head.seq
 
-    def _gap(self, name: str, loss: _Loss) -> Act:
-        return Act(self._now(), "dynapower", "gap", name, None, loss.entries, str(loss))
+    @staticmethod
+    def _gap(name: str, loss: _Loss) -> Act:
+        return Act(loss.last_s, "dynapower", "gap", name, None, loss.entries, str(loss))
 
     def _record_earlier_losses(self, folder: Path) -> None:
         for path in sorted(folder.glob("lost-*")):

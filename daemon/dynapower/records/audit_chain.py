@@ -47,7 +47,8 @@ class Chain:
                 os.ftruncate(file, size)
                 why = f"A write was cut short, and its {len(torn)} bytes are removed."
                 text = torn.decode(errors="replace")
-                acts = [Act(self._now(), "dynapower", "gap", self._log, text, None, why), *acts]
+                at_s = acts[0].at_s if acts else self._now()  # entries stay in order of time
+                acts = [Act(at_s, "dynapower", "gap", self._log, text, None, why), *acts]
             kept_from = kept_from or self._kept_from
             entries = [act.fields() for act in acts]
             _, chain, seq, digest = self.head
