@@ -20,7 +20,7 @@ NODE_EXTRAS ?=
 
 .PHONY: wheels
 .PHONY: demo test test-slurm-24.11 test-gpu gpu-kit headers lint clean
-.PHONY: bench bench-cost bench-daemon bench-nodes bench-thermal bench-week bench-python
+.PHONY: bench bench-cost bench-daemon bench-nodes bench-pacing bench-thermal bench-week bench-python
 
 demo: $(VENV)/.product
 	@$(BIN)/dynapower demo
@@ -70,7 +70,7 @@ bench: $(VENV)/.tools
 bench-cost: $(VENV)/.tools
 	$(BIN)/python -m tests.benchmarks.cost
 
-bench-daemon bench-nodes bench-thermal bench-week: bench-%: $(VENV)/.tools
+bench-daemon bench-nodes bench-pacing bench-thermal bench-week: bench-%: $(VENV)/.tools
 	$(BIN)/python -m tests.benchmarks.$* $(BENCH_FLAGS)
 
 bench-python: $(GPU_VENV)/.from-index

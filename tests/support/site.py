@@ -53,10 +53,10 @@ class Site:
         return self
 
     def stop(self, how=signal.SIGTERM):
-        if self.daemon.args[0] != "nsenter":
+        if not any(str(word).startswith("--pid") for word in self.daemon.args):
             self.daemon.send_signal(how)
         elif self.daemon.poll() is None:
-            # nsenter passes no signal on, but ends as its child does.
+            # To enter a pid namespace nsenter forks, and it passes no signal on.
             children = Path(f"/proc/{self.daemon.pid}/task/{self.daemon.pid}/children")
             for child in children.read_text().split():
                 with suppress(ProcessLookupError):
