@@ -22,6 +22,8 @@ from tests.support.virtual_node import FOUND_W, VirtualGpu, World, work
 SEEDS, POINTS = 10, 100
 PACKAGE = Path(dynapower.__file__).parent
 WATCHED = {str(path) for part in ("node", "records") for path in (PACKAGE / part).glob("*.py")}
+# It reads this machine's processes, so its lines differ from run to run.
+WATCHED.remove(str(PACKAGE / "node/process.py"))
 # Half of the points fall in the code that changes a GPU or a file.
 WRITERS = ("controls.py", "journal.py", "database.py", "logbook.py")
 CONFIG = {

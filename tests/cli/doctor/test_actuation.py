@@ -31,7 +31,7 @@ def lowered(patient, site, rig):
 def test_it_pauses_the_daemon_measures_restores_and_resumes(patient, site, rig, mock_daemon):
     rig.node.settle_s = 0.3
     site.configure(site={"max_power_limit": "500W"})
-    report = patient.examine("--actuate")
+    report = patient.examine("--actuate", "--gpus", "0")
     assert "GPU 0: a limit is set within" in report.of("actuate", "ok"), report.findings
     assert [row["limit_w"] for row in report.rows("actuate")] == [300, 500] * 3
     assert rig.limits_w == [600] * 4 and not any(gpu.writes for gpu in rig.gpus[1:])
