@@ -152,6 +152,9 @@ def test_versions_from_the_first_install_to_removal(machine, wheels, rebuilt, si
     remove = (installer, "remove", "--config", site.config)
     assert "the daemon is running" in machine.run(*remove, status=1)
     site.stop(9)
+    (folder / "slurm.conf").write_text(f"Epilog={prefix}/share/dynapower/slurm/epi*\n")
+    named = ("env", f"SLURM_CONF={folder}/slurm.conf")
+    assert "Slurm would drain this node" in machine.run(*named, *remove, status=1)
     assert rig.gpus[0].limit_w == 300
     said = machine.run(*remove)
     assert rig.limits_w == AS_FOUND

@@ -36,6 +36,6 @@ def make_wheels(folder, version=None, edit=None):
     script = sources / "deploy/offline/make_wheels.py"
     command = [sys.executable, script, folder, "--pythons", python, "--glibc", "2.28"]
     done = subprocess.run(command, env=os.environ | offline, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, f"{done.stderr}After a change of dependencies, run `make wheels`."
     shutil.rmtree(sources)
     return folder

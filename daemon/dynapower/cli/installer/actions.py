@@ -10,8 +10,9 @@ from dynapower.cli.installer.building import build, check_runs
 from dynapower.cli.installer.layout import Layout
 from dynapower.cli.installer.programs import run
 from dynapower.cli.installer.python import choose_python
-from dynapower.cli.installer.usage import daemons_from, users_of
-from dynapower.cli.installer.wheels import Wheels
+from dynapower.cli.installer.usage import daemons_from, hooks_under, users_of
+from dynapower.cli.installer.wheels import MANIFEST, Wheels
+from dynapower.defaults import CONFIG, STATE_DIR
 from dynapower.errors import DynaPowerError
 
 # The name for what is left of a virtual environment that was made at the prefix itself.
@@ -41,7 +42,7 @@ def add(layout: Layout, wheels: Wheels, named_python: str | None) -> Outcome:
         raise DynaPowerError(f"{finding.text} {finding.cure}")
     try:
         build(layout.versions / name, wheels, python)
-        layout.mark_whole(name)
+        layout.mark_whole(name, wheels.folder / MANIFEST)
     finally:
         layout.delete_unfinished()
     return Outcome(True, name, [f"Installed {name}, on {python}."])
@@ -68,16 +69,21 @@ def prune(layout: Layout) -> Outcome:
     return _delete_unused(layout, {current or PLAIN, layout.linked("previous")})
 
 
-def remove(layout: Layout, config: Path) -> Outcome:
+def remove(layout: Layout, config: Path | None) -> Outcome:
     """Deletes nothing until every GPU is as it was found."""
     if daemons := daemons_from(layout.prefix):
         cure = "Run `systemctl disable --now dynapower` first"
         raise DynaPowerError(f"the daemon is running, as process {daemons[0]}. {cure}")
+    if hooks := hooks_under(layout.prefix):
+        cure = "Take it out, and run `scontrol reconfigure` first"
+        raise DynaPowerError(f"Slurm would drain this node for want of {hooks[0]}. {cure}")
     reset, lines = layout.prefix / "bin/dynapower-reset", []
-    if reset.exists() and config.exists():
+    # A daemon runs with no configuration too.
+    if reset.exists() and (config or any(map(os.path.exists, (CONFIG, STATE_DIR)))):
         failure = "nothing was removed, since a GPU may not be as it was found"
-        lines = run(failure, reset, "--config", config, **os.environ).splitlines()
-    listing(layout)  # Fails now, if it is going to.
+        options = [f"--config={config.absolute()}"] if config else []
+        lines = run(failure, reset, *options, **os.environ).splitlines()
+    was_linked = (layout.prefix / "bin").exists()
     layout.unlink()
     outcome = _delete_unused(layout, set())
     if not layout.names() and not layout.has_plain:
@@ -89,7 +95,7 @@ def remove(layout: Layout, config: Path) -> Outcome:
     elif layout.names():
         again = layout.versions / layout.names()[-1] / "bin/dynapower-install"
         outcome.lines.append(f"Once those have ended, run `{again} remove`.")
-    return Outcome(outcome.changed or bool(lines), None, lines + outcome.lines)
+    return Outcome(outcome.changed or was_linked, None, lines + outcome.lines)
 
 
 def _delete_unused(layout: Layout, spared: set[str | None]) -> Outcome:
@@ -101,7 +107,14 @@ def _delete_unused(layout: Layout, spared: set[str | None]) -> Outcome:
         if users:
             outcome.lines.append(f"Kept {name}: it is {in_use_by(users)}.")
             continue
-        layout.delete_plain() if name == PLAIN else layout.delete(name)
+        if hooks := hooks_under(layout.versions / name):
+            stable = f"{layout.prefix}/share/dynapower/slurm"
+            outcome.lines.append(f"Kept {name}: Slurm runs {hooks[0]}. Name the one in {stable}.")
+            continue
+        if name == PLAIN:
+            layout.delete_plain()
+        else:
+            layout.delete(name)
         outcome.changed = True
         outcome.lines.append(f"Deleted {name}.")
     return outcome

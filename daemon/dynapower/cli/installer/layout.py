@@ -19,7 +19,7 @@ from pathlib import Path
 
 from dynapower.errors import DynaPowerError
 
-# Written last, and deleted first.
+# Written last, and deleted first. It is a copy of the wheels' manifest, which the role compares.
 _WHOLE = ".installed"
 _FRONT = ("bin", "share")
 # What else a virtual environment made at the prefix itself has.
@@ -70,8 +70,8 @@ class Layout:
                     f"{path} is not DynaPower's. Move it away, or give another --prefix"
                 )
 
-    def mark_whole(self, name: str) -> None:
-        (self.versions / name / _WHOLE).touch()
+    def mark_whole(self, name: str, manifest: Path) -> None:
+        shutil.copyfile(manifest, self.versions / name / _WHOLE)
 
     def switch(self, name: str) -> bool:
         """Whether anything changed."""

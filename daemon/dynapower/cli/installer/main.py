@@ -12,7 +12,6 @@ from dynapower.cli.installer.actions import Outcome
 from dynapower.cli.installer.image import run_inside
 from dynapower.cli.installer.layout import Layout
 from dynapower.cli.installer.wheels import Wheels
-from dynapower.defaults import CONFIG
 from dynapower.errors import DynaPowerError
 
 _PREFIX = "/opt/dynapower"
@@ -41,7 +40,7 @@ def _parser() -> ArgumentParser:
     add("--prefix", type=Path, default=_own_prefix(), metavar="DIR", help="default: %(default)s")
     add("--root", type=Path, metavar="DIR", help="work inside this node image")
     add("--python", metavar="PROGRAM", help="default: the system's oldest that will do")
-    add("--config", type=Path, default=CONFIG, metavar="FILE", help="for `remove`: %(default)s")
+    add("--config", type=Path, metavar="FILE", help="for `remove`, if it is not in the usual place")
     add("--json", action="store_true", help="print the result as JSON")
     add("--wheels", type=Path, default=".", help=SUPPRESS)
     return parser
@@ -112,7 +111,7 @@ def _act(layout: Layout, given: Namespace) -> Outcome:
             return actions.switch(layout, given.name)
         if given.action == "prune":
             return actions.prune(layout)
-        return actions.remove(layout, given.config.absolute())
+        return actions.remove(layout, given.config)
 
 
 def _list(layout: Layout, as_json: bool) -> None:

@@ -1,10 +1,13 @@
-"""Which of this machine's processes may still need a folder."""
+"""What on this machine may still need a folder: its processes, and Slurm's hooks."""
 
+import glob
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from dynapower.cli.doctor.slurm import USUAL_CONFS
+from dynapower.cli.doctor.slurm_conf import read_conf
 from dynapower.errors import DynaPowerError
 
 _PROC = Path("/proc")
@@ -31,6 +34,17 @@ def daemons_from(prefix: Path) -> list[int]:
         for pid, command in commands.items()
         if command.startswith(os.fsencode(f"{prefix}/")) and b"dynapower\0daemon\0" in command
     ]
+
+
+def hooks_under(folder: Path) -> list[str]:
+    """The scripts that slurm.conf names, and that are in the folder or are links into it."""
+    path = os.environ.get("SLURM_CONF") or next(filter(os.path.exists, USUAL_CONFS), None)
+    if not path:
+        return []
+    conf = read_conf(Path(path))
+    named = (v for key in ("Prolog", "Epilog", "TaskProlog", "TaskEpilog") for v in conf.all(key))
+    scripts = (script for value in named for script in glob.glob(value))  # noqa: PTH207
+    return [each for each in scripts if Path(each).resolve().is_relative_to(folder.resolve())]
 
 
 def _others() -> Iterator[int]:
