@@ -61,6 +61,7 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	cd deploy/ansible && PATH="$(abspath $(BIN)):$$PATH" ansible-lint --offline --profile production
 	shellcheck deploy/offline/install
 	shellcheck slurm/*log .ci/run deploy/containers/enroot/*.sh deploy/bin/dynapower deploy/functions.bash tests/system/debian-13
 

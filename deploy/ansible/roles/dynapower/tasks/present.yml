@@ -1,0 +1,64 @@
+---
+- name: Check the variables
+  ansible.builtin.assert:
+    that: item.holds
+    fail_msg: "{{ item.cure }}"
+    quiet: true
+  loop:
+    - holds: "{{ dynapower_wheels != '' or _dynapower_node.wanted != '' }}"
+      cure: Set dynapower_wheels to the folder that `make wheels` built.
+    - holds: "{{ not (dynapower_config and dynapower_config_file) }}"
+      cure: Set dynapower_config or dynapower_config_file, and not both.
+    - holds: "{{ (dynapower_tls_cert == '') == (dynapower_tls_key == '') }}"
+      cure: Set both dynapower_tls_cert and dynapower_tls_key, or neither.
+    - holds: "{{ dynapower_policy_files | map('basename') | unique | length == dynapower_policy_files | length }}"
+      cure: Give each of dynapower_policy_files a name of its own.
+  loop_control:
+    label: "{{ item.holds }}"
+
+- name: Add the version beside any others
+  ansible.builtin.include_tasks: add.yml
+  when: _dynapower_node.wanted == ''
+
+- name: Configure it
+  ansible.builtin.import_tasks: configure.yml
+
+- name: Make it the version that runs
+  when: _dynapower_name != ''
+  block:
+    - name: Activate the version
+      ansible.builtin.import_tasks: activate.yml
+      vars:
+        _dynapower_active: "{{ _dynapower_name }}"
+        _dynapower_is_retreat: false
+  rescue:
+    - name: Keep the error
+      ansible.builtin.set_fact:
+        _dynapower_error: "{{ ansible_failed_result.json.detail | default(ansible_failed_result.stderr) | default(ansible_failed_result.msg) }}"
+
+    - name: Go back to the version that was current
+      ansible.builtin.include_tasks: activate.yml
+      vars:
+        _dynapower_active: "{{ _dynapower_node.current }}"
+        _dynapower_is_retreat: true
+      when: _dynapower_node.current not in ('', _dynapower_name)
+
+    - name: Stop, since the version did not start
+      ansible.builtin.fail:
+        msg: >-
+          {{ _dynapower_name }} could not be put to work, and {{ _dynapower_node.current or _dynapower_name }}
+          is the current version. See `journalctl -u dynapower`. {{ _dynapower_error }}
+
+- name: Set up the commands, the modulefile and the containers' mounts
+  ansible.builtin.import_tasks: extras.yml
+  when: _dynapower_node.has_programs or not ansible_check_mode
+
+- name: Join Slurm's hooks
+  ansible.builtin.import_tasks: hooks.yml
+
+- name: Delete old versions that nothing uses
+  ansible.builtin.command:
+    argv: ["{{ _dynapower_prefix }}/bin/dynapower-install", prune, --json]
+  register: _dynapower_pruned
+  changed_when: (_dynapower_pruned.stdout | from_json).changed
+  when: dynapower_prune | bool and not ansible_check_mode
