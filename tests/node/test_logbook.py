@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from dynapower.node import record
 from dynapower.node.summary import summary
 from dynapower.records import jobs
 from dynapower.records.jobs import JobBook, Row
@@ -19,6 +20,16 @@ def from_format_1(tmp_path, monkeypatch, change=""):
     with closing(sqlite3.connect(tmp_path / "state/jobs.db")) as db:
         db.executescript(FORMAT_1.read_text() + change)
     return World(tmp_path, [VirtualGpu(0)], 1e9 + 200)
+
+
+def stored_records():
+    """Every record that has been frozen."""
+    found = []
+    for dump in sorted(FORMAT_1.parent.glob("jobs-*.sql")):
+        with closing(sqlite3.connect(":memory:")) as db:
+            db.executescript(dump.read_text())
+            found += [text for (text,) in db.execute("SELECT record FROM jobs")]
+    return found
 
 
 def holds_all_of(new, old):
@@ -44,6 +55,14 @@ def test_version_1_of_the_job_records_opens_whole(tmp_path, monkeypatch):
         assert running.job.terms.policy.phases[0].max_slowdown == pytest.approx(0.035)
         assert running.estimated.slowdown > 0.01
         assert summary(ended)[0].startswith("Job 1, policy balanced: 9.")
+
+
+@pytest.mark.parametrize("text", stored_records(), ids=lambda text: str(len(text)))
+def test_no_key_of_a_frozen_record_is_forgotten_or_changes_its_meaning(text):
+    parsed = record.read(text)
+    assert parsed.unread == []
+    rewritten = json.loads(record.write(parsed.job))
+    assert holds_all_of(rewritten, parsed.stored | {record.IN_USE: rewritten[record.IN_USE]})
 
 
 def test_a_record_that_cannot_be_read_is_kept_and_stops_nothing(tmp_path, monkeypatch):

@@ -1,14 +1,12 @@
 """Writes jobs' records, and reads them back. docs/formats.md describes a record."""
 
-import json
 import logging
 import threading
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 
-from pydantic import TypeAdapter
-
+from dynapower.node import record
 from dynapower.node.job import Account, Job
 from dynapower.records.database import RecordsError
 from dynapower.records.jobs import JobBook, Row
@@ -18,18 +16,18 @@ log = logging.getLogger(__name__)
 # While the disk is full, this many ended jobs wait in memory.
 MOST_UNWRITTEN = 10_000
 
-_JOB = TypeAdapter(Job)
-
 
 class Logbook:
     def __init__(self, book: JobBook) -> None:
         self._book, self._lock = book, threading.Lock()
         self._unwritten: deque[Row] = deque(maxlen=MOST_UNWRITTEN)
+        # For the running jobs that a newer version wrote down, which may come back to them.
+        self._originals: dict[tuple[str, float], record.Original] = {}
 
     def write(self, accounts: Iterable[Account]) -> None:
         """Never fails. An ended job that cannot be written goes with the next that can."""
         with self._lock:
-            rows = [_row(account) for account in accounts]
+            rows = [self._row(account) for account in accounts]
             self._unwritten.extend(row for row in rows if row.ended_s is not None)
             running = [row for row in rows if row.ended_s is None]
             try:
@@ -45,26 +43,41 @@ class Logbook:
             rows = self._book.running()
         except RecordsError:
             return []
-        found = [(row, _job(row), is_this_boot) for row, is_this_boot in rows]
+        found = [(row, self._take_up(row), is_this_boot) for row, is_this_boot in rows]
         # What cannot be read is kept, but not as a running job.
         self._unwritten.extend(r._replace(ended_s=r.started_s) for r, job, _ in found if not job)
         return [(job, is_this_boot) for _, job, is_this_boot in found if job]
 
     def ended(self, uid: int | None, job_id: str | None, most: int) -> list[Account]:
-        jobs = map(_job, self._book.ended(uid, job_id, most))
-        return [Account(job, job.stays) for job in jobs if job]
+        found = map(_read, self._book.ended(uid, job_id, most))
+        return [Account(each.job, each.job.stays) for each in found if each]
+
+    def _take_up(self, row: Row) -> Job | None:
+        if (parsed := _read(row)) is None:
+            return None
+        job = parsed.job
+        if parsed.unread:
+            outcome = "its policy is set aside" if parsed.binding else "it carries on"
+            unknown = ", ".join(parsed.binding or parsed.unread)
+            log.warning(
+                "job %s has a newer record, and %s. Unknown: %.300r", job.id, outcome, unknown
+            )
+            self._originals[job.id, job.first_start_s] = record.take_up(parsed)
+        return job
+
+    def _row(self, account: Account) -> Row:
+        stays = {uuid: replace(stay, recent=()) for uuid, stay in account.stays.items()}
+        job = replace(account.job, stays=stays)
+        key = (job.id, job.first_start_s)
+        text = record.write(job, self._originals.get(key))
+        if job.ended_s is not None:
+            self._originals.pop(key, None)
+        return Row(*key, job.terms.uid, job.ended_s, text)
 
 
-def _row(account: Account) -> Row:
-    stays = {uuid: replace(stay, recent=()) for uuid, stay in account.stays.items()}
-    job = replace(account.job, stays=stays)
-    record = json.dumps(_JOB.dump_python(job, exclude_none=True))
-    return Row(job.id, job.first_start_s, job.terms.uid, job.ended_s, record)
-
-
-def _job(row: Row) -> Job | None:
+def _read(row: Row) -> record.Parsed | None:
     try:
-        return _JOB.validate_python(json.loads(row.record))
+        return record.read(row.record)
     except (ValueError, TypeError) as error:
         log.error("the record of job %r cannot be read: %.200r", row.job_id, error)
         return None
