@@ -36,17 +36,22 @@ def collect(folder: Path) -> Iterator[tuple[str, Any]]:
     """Each job's id, with what its prolog would have sent or else None for its end.
 
     Ends come before starts, as in a requeue. Each is removed once the next is asked for.
+    A start in a newer format comes empty, and a newer kind of note is passed over.
     """
     try:
         names = [name for name in os.listdir(folder) if name[0] != "."]  # noqa: PTH208
     except OSError:
         return
     for name in sorted(names, key=lambda name: name.endswith(".start")):
-        path, note = folder / name, None
+        path = folder / name
+        note: tuple[str, Any] | None = None
         with suppress(OSError, ValueError, KeyError, TypeError):
             content = json.loads(path.read_bytes())
-            if (content["version"], content["boot_id"]) == (VERSION, boot.BOOT_ID):
-                note = (path.stem, content["job"])
+            is_this_boot = content["boot_id"] == boot.BOOT_ID
+            if is_this_boot and path.suffix == ".end":  # its name says it all, in any version
+                note = (path.stem, None)
+            elif is_this_boot and path.suffix == ".start":
+                note = (path.stem, content["job"] if content["version"] == VERSION else {})
         if note:
             yield note
         with suppress(OSError):

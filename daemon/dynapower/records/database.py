@@ -1,11 +1,13 @@
 """Opens SQLite files that carry their kind and version."""
 
 import logging
+import os
+import shlex
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -35,6 +37,8 @@ class Database:
     APPLICATION_ID: int
     VERSION: int
     SCHEMA: str
+    # What becomes of a node that does without the file.
+    IF_MOVED = "What it holds is then not used"
     # The statements that bring each older version up by one.
     UPGRADES: ClassVar[Mapping[int, str]] = {}
 
@@ -61,6 +65,20 @@ class Database:
     def in_memory(cls) -> Self:
         return cls(None)
 
+    @classmethod
+    def refuse_if_not_ours(cls, path: Path) -> None:
+        """Looks without writing. Merely to close a file, SQLite would move its log into it."""
+        has_log, has_index = (os.path.lexists(f"{path.resolve()}-{e}") for e in ("wal", "shm"))
+        # A log whose index has been lost cannot be read without making another.
+        how = f"mode=ro&readonly_shm={has_index:d}" if has_log else "mode=ro&immutable=1"
+        # Any other trouble is met, and reported, when the file is opened.
+        with (
+            suppress(sqlite3.Error, UnicodeError),
+            closing(sqlite3.connect(f"{path.absolute().as_uri()}?{how}", 1.0, uri=True)) as db,
+        ):
+            db.execute("BEGIN")
+            cls._check_ours(db, path)
+
     def __enter__(self) -> Self:
         return self
 
@@ -77,6 +95,7 @@ class Database:
         with self._lock:
             connection = self._connection or self._open()
             try:
+                self._check_still_ours(connection)
                 yield connection
             except sqlite3.Error as error:
                 raise self._failure(error) from error
@@ -89,6 +108,7 @@ class Database:
                 yield connection
                 return
             with _transaction(connection):
+                self._check_still_ours(connection)
                 yield connection
             self.problem = None
 
@@ -103,6 +123,7 @@ class Database:
             raise RecordsError(f"{self._where} is closed")
         try:
             if self._path:
+                self.refuse_if_not_ours(self._path)
                 self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._connection = connection = sqlite3.connect(
                 self._path or ":memory:", timeout=1.0, check_same_thread=False, isolation_level=None
@@ -125,21 +146,32 @@ class Database:
             with _transaction(connection):
                 if _is_empty(connection):  # another process may have got there first
                     self._create(connection)
-        if _pragma(connection, "application_id") != self.APPLICATION_ID:
-            raise NotOurs(f"{self._where} is another program's database. Move it away")
-        if (version := _pragma(connection, "user_version")) > self.VERSION:
-            raise NotOurs(
-                f"{self._where} has format {version}, and this DynaPower reads up to "
-                f"{self.VERSION}. It is untouched: install the newer DynaPower"
-            )
+        self._check_ours(connection, self._path)
         if self._must_go_on and connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
             raise Damaged("it fails SQLite's check")
-        if version < self.VERSION:
+        if _pragma(connection, "user_version") < self.VERSION:
             self._upgrade(connection)
         # A commit then outlives the process, without waiting for the disk.
         connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA journal_size_limit = 4194304")
+
+    @classmethod
+    def _check_ours(cls, connection: sqlite3.Connection, path: Path | None) -> None:
+        if _pragma(connection, "application_id") != cls.APPLICATION_ID:
+            if not _is_empty(connection):
+                raise NotOurs(f"the {cls.WHAT} {path} is another program's database. Move it away")
+        elif (version := _pragma(connection, "user_version")) > cls.VERSION and path:
+            raise too_new(cls.WHAT, path, version, cls.VERSION, cls.IF_MOVED)
+
+    def _check_still_ours(self, connection: sqlite3.Connection) -> None:
+        """Between a switch and the restart, a newer version's command may upgrade the file."""
+        if (version := _pragma(connection, "user_version")) > self.VERSION:
+            self.problem = (
+                f"a newer DynaPower has brought {self._where} up to format {version}. "
+                "Restart the daemon, so that the newer one runs"
+            )
+            raise NotOurs(self.problem)
 
     def _create(self, connection: sqlite3.Connection) -> None:
         _run(connection, self.SCHEMA)
@@ -181,6 +213,15 @@ class Database:
         if self._connection:
             self._connection.close()
         self._connection = None
+
+
+def too_new(what: str, path: Path, version: int, known: int, if_moved: str) -> NotOurs:
+    file, aside = shlex.quote(str(path)), shlex.quote(str(path.with_name("newer")))
+    return NotOurs(
+        f"the {what} {path} has format {version}, and this DynaPower reads up to {known}. It is "
+        "untouched: install the newer DynaPower again. Or, to stay with this one, run the newer "
+        f"one's dynapower-reset, and then `mkdir -p {aside} && mv {file}* {aside}`. {if_moved}"
+    )
 
 
 @contextmanager

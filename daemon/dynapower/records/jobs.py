@@ -9,6 +9,8 @@ from dynapower.records.database import Database
 JOBS_FILE = "jobs.db"
 # Whatever the retention, only this many of the ended jobs are kept.
 MOST_ENDED = 100_000
+# Named, so that a later version can add a column and keep the format.
+_COLUMNS = "id, started_s, uid, ended_s, record, boot_id"
 
 
 class Row(NamedTuple):
@@ -25,6 +27,7 @@ class JobBook(Database):
     WHAT = "job records"
     APPLICATION_ID = 0x44504A42
     VERSION = 1
+    IF_MOVED = "Running jobs then finish unsteered, and the history starts afresh"
     SCHEMA = """
         CREATE TABLE jobs (
             id TEXT, started_s REAL, uid INTEGER, ended_s REAL, record TEXT, boot_id TEXT,
@@ -37,7 +40,8 @@ class JobBook(Database):
         """The row of a job that has ended is final."""
         with self.writing() as db:
             db.executemany(
-                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id, started_s) DO UPDATE "
+                f"INSERT INTO jobs ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?) "
+                "ON CONFLICT (id, started_s) DO UPDATE "
                 "SET ended_s = excluded.ended_s, record = excluded.record WHERE ended_s IS NULL",
                 [(*row, boot.BOOT_ID) for row in rows],
             )
@@ -45,14 +49,16 @@ class JobBook(Database):
     def running(self) -> list[tuple[Row, bool]]:
         """Oldest first, each with whether it started since the last reboot."""
         with self.reading() as db:
-            rows = db.execute("SELECT * FROM jobs WHERE ended_s IS NULL ORDER BY started_s")
+            rows = db.execute(
+                f"SELECT {_COLUMNS} FROM jobs WHERE ended_s IS NULL ORDER BY started_s"
+            )
             return [(Row(*row), boot_id == boot.BOOT_ID) for *row, boot_id in rows]
 
     def ended(self, uid: int | None, job_id: str | None, most: int) -> list[Row]:
         """Newest first. None stands for any."""
         wanted = {key: value for key, value in (("uid", uid), ("id", job_id)) if value is not None}
         where = " AND ".join(["ended_s IS NOT NULL", *(f"{key} = ?" for key in wanted)])
-        query = f"SELECT * FROM jobs WHERE {where} ORDER BY ended_s DESC LIMIT ?"
+        query = f"SELECT {_COLUMNS} FROM jobs WHERE {where} ORDER BY ended_s DESC LIMIT ?"
         with self.reading() as db:
             return [Row(*row[:-1]) for row in db.execute(query, (*wanted.values(), most))]
 

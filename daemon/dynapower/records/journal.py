@@ -13,11 +13,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dynapower import boot
-from dynapower.records.database import Database, RecordsError
+from dynapower.records.database import Database, RecordsError, too_new
 
 JOURNAL_FILE = "journal.db"
 # The copy is overwritten in place, and never shrinks.
 _COPY_BYTES = 4096
+# Apart from the database's, so that an older version can put GPUs back from the copy alone. Raise
+# it only for a change to a GPU that an older version could not undo.
+COPY_VERSION = 1
+_COLUMNS = "uuid, boot_id, found_limit_w, previous_limit_w, next_limit_w, has_clock_ceiling"
 
 
 class Entry(NamedTuple):
@@ -37,6 +41,7 @@ class Journal(Database):
     WHAT = "restore journal"
     APPLICATION_ID = 0x4450524A
     VERSION = 1
+    IF_MOVED = "It is then rebuilt from its copy"
     SCHEMA = """
         CREATE TABLE changes (
             uuid TEXT PRIMARY KEY, boot_id TEXT, found_limit_w REAL, previous_limit_w REAL,
@@ -48,6 +53,16 @@ class Journal(Database):
         # What has happened, and could not be written yet.
         self._unwritten: dict[str, Entry] = {}
         super().__init__(path, must_go_on=True)
+
+    @classmethod
+    def refuse_if_not_ours(cls, path: Path) -> None:
+        """To pass over a newer copy would be to take a lowered limit for the one found."""
+        super().refuse_if_not_ours(path)
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            copy = json.loads((file := path.with_suffix(".json")).read_bytes())
+            if copy["boot_id"] == boot.BOOT_ID and (version := copy["version"]) > COPY_VERSION:
+                if_moved = "Only that reset, or a reboot, is sure to put every GPU back"
+                raise too_new("restore journal's copy", file, version, COPY_VERSION, if_moved)
 
     def write(self, entry: Entry) -> None:
         """For a change that is about to be made. If this fails, it must not be."""
@@ -98,7 +113,7 @@ class Journal(Database):
         try:
             with self.reading() as db:
                 rows = db.execute(
-                    "SELECT * FROM changes WHERE boot_id = ?", (boot.BOOT_ID,)
+                    f"SELECT {_COLUMNS} FROM changes WHERE boot_id = ?", (boot.BOOT_ID,)
                 ).fetchall()
         except RecordsError:
             return {}
@@ -120,8 +135,8 @@ class Journal(Database):
     def _read_copy(self) -> dict[str, Any] | None:
         with suppress(OSError, ValueError, TypeError, KeyError):
             copy = json.loads(self._copy.read_bytes() if self._copy else b"")
-            if (copy["version"], copy["boot_id"]) == (self.VERSION, boot.BOOT_ID):
-                rows = copy["entries"]
+            if (copy["version"], copy["boot_id"]) == (COPY_VERSION, boot.BOOT_ID):
+                rows = (row[: len(Entry._fields)] for row in copy["entries"])
                 entries = {u: Entry(u, found_w, tuple(w), clock) for u, found_w, w, clock in rows}
                 return {"uptime_s": float(copy["uptime_s"]), "entries": entries}
         return None
@@ -129,7 +144,7 @@ class Journal(Database):
     def _write_copy(self, entries: dict[str, Entry]) -> None:
         if self._copy is None:
             return
-        copy = {"version": self.VERSION, "boot_id": boot.BOOT_ID, "uptime_s": time.monotonic()}
+        copy = {"version": COPY_VERSION, "boot_id": boot.BOOT_ID, "uptime_s": time.monotonic()}
         text = json.dumps(copy | {"entries": list(entries.values())}).encode()
         try:
             file = os.open(self._copy, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -145,4 +160,4 @@ class Journal(Database):
 def _insert(db: sqlite3.Connection, entries: dict[str, Entry]) -> None:
     for uuid, found_w, ours_w, has_clock_ceiling in entries.values():
         row = (uuid, boot.BOOT_ID, found_w, *(None, None, *ours_w)[-2:], has_clock_ceiling)
-        db.execute("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?)", row)
+        db.execute(f"INSERT INTO changes ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)", row)

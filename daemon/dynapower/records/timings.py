@@ -7,6 +7,7 @@ import os
 from dataclasses import asdict, dataclass, fields
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from dynapower.errors import DynaPowerError
 from dynapower.files import read_text, write_text
@@ -75,7 +76,8 @@ def read_timings(state_dir: Path) -> dict[str, Timing]:
         if content["version"] > VERSION:
             raise NewerTimings(
                 f"{path} has format {printable(str(content['version']), 20)}, and this DynaPower "
-                f"reads up to {VERSION}. It is untouched: install the newer DynaPower"
+                f"reads up to {VERSION}. It is untouched: install the newer DynaPower, or move it "
+                "away and run `dynapower doctor --actuate` again"
             )
         return {name: _timing(entry) for name, entry in content["gpus"].items()}
     except (
@@ -92,15 +94,17 @@ def read_timings(state_dir: Path) -> dict[str, Timing]:
 def save_timing(state_dir: Path, gpu_name: str, timing: Timing) -> None:
     """The caller holds the state folder. A damaged file is set aside, and a newer one refused."""
     path = state_dir / TIMINGS_FILE
+    content: dict[str, Any] = {"gpus": {}}
     try:
-        timings = read_timings(state_dir)
+        if read_timings(state_dir):
+            # As it stands, with any keys that a newer version has added.
+            content = json.loads(read_text(path, MOST_BYTES))
     except NewerTimings:
         raise
     except DynaPowerError:
-        timings = {}
         _set_aside(path)
-    gpus = {name: asdict(each) for name, each in (timings | {gpu_name: timing}).items()}
-    content = {"format": FORMAT, "version": VERSION, "gpus": gpus}
+    content["gpus"][gpu_name] = asdict(timing)
+    content = {"format": FORMAT, "version": VERSION} | content
     write_text(path, json.dumps(content, indent=2) + "\n")
 
 
