@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from dynapower.api.views import job_view
 from dynapower.node import record
 from dynapower.node.summary import summary
 from dynapower.records import jobs
@@ -12,13 +13,15 @@ from tests.support.needs import ROOT
 from tests.support.virtual_node import VirtualGpu, World
 
 FORMAT_1 = ROOT / "tests/records/formats/jobs-1.sql"
+# A simulated job's record, with made-up values for the rest. Add files; never change one.
+EVERY_FIELD = FORMAT_1.with_name("jobs-1-every-field.sql")
 
 
-def from_format_1(tmp_path, monkeypatch, change=""):
+def from_format_1(tmp_path, monkeypatch, change="", dump=FORMAT_1):
     monkeypatch.setattr("dynapower.boot.BOOT_ID", "this boot")
     (tmp_path / "state").mkdir()
     with closing(sqlite3.connect(tmp_path / "state/jobs.db")) as db:
-        db.executescript(FORMAT_1.read_text() + change)
+        db.executescript(dump.read_text() + change)
     return World(tmp_path, [VirtualGpu(0)], 1e9 + 200)
 
 
@@ -63,6 +66,28 @@ def test_no_key_of_a_frozen_record_is_forgotten_or_changes_its_meaning(text):
     assert parsed.unread == []
     rewritten = json.loads(record.write(parsed.job))
     assert holds_all_of(rewritten, parsed.stored | {record.IN_USE: rewritten[record.IN_USE]})
+
+
+def test_records_with_every_field_in_use_open_whole(tmp_path, monkeypatch, caplog):
+    with from_format_1(tmp_path, monkeypatch, dump=EVERY_FIELD) as world:
+        world.start_daemon()
+        world.run(1)
+        account = world.node.account("7")
+        shown, (stay,) = job_view(account), account.stays.values()
+        assert (shown["policy"], shown["power_limit_w"], shown["qos"]) == ("md", 550, "long")
+        assert (shown["energy_budget_j"], shown["deadline_s"]) == (7.2e6, 7200)
+        assert shown["elapsed_s"] == pytest.approx(201, abs=1)
+        assert account.job.later_asks == {"deadline": "2h"}
+        assert stay.ledgers[1].tally.seconds > 115
+        assert (stay.closed.tally.seconds, stay.phase_s["setup"]) == (20, 30)
+        assert world.gpus[0].setting.limit_w <= 550
+        ended = [job_view(each) for each in world.node.logbook.ended(None, None, 9)]
+        assert [(job["id"], job["ending"]) for job in ended] == [
+            ("6", "missed"),
+            ("run-4242", "told"),
+        ]
+        assert "Left alone: someone else set the limit to 250 W." in ended[0]["summary"]
+    assert caplog.text == ""
 
 
 def test_a_record_that_cannot_be_read_is_kept_and_stops_nothing(tmp_path, monkeypatch):
