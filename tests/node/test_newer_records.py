@@ -218,4 +218,4 @@ def test_any_change_to_a_record_is_refused_or_read_and_written_back(data):
         again = record.read(record.write(parsed.job, record.take_up(parsed)))
         has_lost_account = any(name.startswith("stays") for name in parsed.binding)
         assert again.stored["terms"] == content["terms"] or has_lost_account
-        assert again.job.terms.policy.mode or not has_lost_account
+        assert not (has_lost_account and again.job.terms.policy.budgets)

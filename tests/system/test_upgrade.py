@@ -17,7 +17,7 @@ import pytest
 from dynapower import __version__
 from dynapower.control.account import GRACE_S
 from dynapower.defaults import CONFIG, PROBE, SOCKET
-from tests.spank.build import make, need_headers
+from tests.spank.build import need_headers
 from tests.standins.build import CUPTI
 from tests.standins.rig import IDLE_W, SITE_LIMIT_W, step, sweep_csv
 from tests.support.needs import ROOT, need_root
@@ -47,13 +47,12 @@ class Node:
 
     def __init__(self, cluster, apptainer, standins):
         self.cluster, self.site = cluster, cluster.nodes[0].site
-        folder = self.site.folder
-        self.prefix, extra = folder / "prefix", folder / "opt"
-        for each in (self.prefix / "cupti", extra / "dynapower"):
-            each.mkdir(parents=True)
-        shutil.copy(standins / CUPTI, self.prefix / "cupti")
+        folder, extra = self.site.folder, self.site.folder / "opt"
+        (extra / "dynapower").mkdir(parents=True)
         cluster.as_root("mount", "-t", "overlay", "-o", f"lowerdir={extra}:/opt", "none", "/opt")
-        cluster.as_root("mount", "--bind", self.prefix, PREFIX)
+        # In memory, since the installer waits for the whole disk.
+        cluster.as_root("mount", "-t", "tmpfs", "-o", "mode=755", "none", PREFIX)
+        cluster.as_root("install", "-D", "-t", f"{PREFIX}/cupti", standins / CUPTI)
         cluster.as_root("mount", "--bind", apptainer.private_conf(folder), apptainer.conf)
         cluster.configure(socket=SOCKET, cupti_dir=f"{PREFIX}/cupti")
         self.path = f"{PREFIX}/bin:{apptainer.program.parent}:{standins}:/usr/sbin:/usr/bin:/bin"
@@ -81,8 +80,7 @@ class Node:
                 self.root(line)
 
     def folder_of(self, version):
-        (found,) = self.prefix.glob(f"versions/{version}-*")
-        return f"{PREFIX}/versions/{found.name}"
+        return self.root(f"ls -d {PREFIX}/versions/{version}-*").strip()
 
     def use_hooks(self, installation, plugin_of=None):
         """For the jobs and steps that start from now on. With no plugin, the task hooks serve."""
@@ -91,10 +89,9 @@ class Node:
         link.symlink_to(installation)
         if plugin_of:
             plugin = self.site.folder / f"spank-{plugin_of}.so"
-            sources = self.folder_of(plugin_of).replace(PREFIX, str(self.prefix))
+            sources = f"{self.folder_of(plugin_of)}/share/dynapower/slurm/spank"
             if not plugin.exists():
-                built = make(f"PLUGIN={plugin}", folder=f"{sources}/share/dynapower/slurm/spank")
-                assert built.returncode == 0, built.stderr
+                self.root(f"make -C {sources} PLUGIN={plugin}")
             lines = f"optional {plugin} hook={installation}/bin/dynapower-hook\n"
         (self.cluster.home / "plugstack.conf").write_text(lines)
 

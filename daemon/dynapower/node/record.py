@@ -35,6 +35,7 @@ class Parsed:
     unread: list[str]
     # Those of them that may bear on how far the job can be slowed.
     binding: list[str]
+    in_use: set[str]
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,12 @@ def read(record: str) -> Parsed:
         except ValidationError as error:
             refused += _drop_refused(content, error)
     unknown = {_name(place) for place in _lacking(stored, _JOB.dump_python(job))}
-    in_use = stored.get(IN_USE, unknown)
+    listed = stored.get(IN_USE)
+    in_use = set(map(str, listed)) if isinstance(listed, list) else unknown
     binding = {name for name in unknown if name.startswith("terms.") and name in in_use}
     binding |= {_name(place) for place in refused if _STORY.isdisjoint(place)}
     unread = (unknown | set(map(_name, refused))) - {IN_USE}
-    return Parsed(job, stored, sorted(unread), sorted(binding))
+    return Parsed(job, stored, sorted(unread), sorted(binding), in_use)
 
 
 def take_up(parsed: Parsed) -> Original:
@@ -84,9 +86,8 @@ def write(job: Job, original: Original | None = None) -> str:
     stated = _JOB.dump_python(job, include={"terms"}, exclude_defaults=True)
     in_use = set(map(_name, _keys(stated)))
     if original:
-        stored = original.parsed.stored
-        record = _merged(record, original.as_taken, stored)
-        in_use.update(stored.get(IN_USE, original.parsed.unread))
+        record = _merged(record, original.as_taken, original.parsed.stored)
+        in_use |= original.parsed.in_use
     return json.dumps(record | {IN_USE: sorted(in_use)})
 
 
