@@ -10,7 +10,7 @@ import pytest
 
 from dynapower import notes
 from dynapower.cli.hook import HOOKS
-from dynapower.cli.injection import _programs_in
+from dynapower.cli.injection import REMIND_AFTER_S, _programs_in, closing_lines
 from dynapower.defaults import PROBE
 from tests.support.needs import ROOT, need_program, need_root
 from tests.support.waiting import wait_for
@@ -44,7 +44,18 @@ def test_the_task_prolog_injects_the_probe_unless_it_should_not(running):
     ]
     assert running.hook("task-prolog", DYNAPOWER_PROBE="0").stdout == ""
     assert "export" not in running.hook("task-prolog", CUDA_INJECTION64_PATH="/opt/tool.so").stdout
-    assert "CUDA_INJECTION64_PATH already names" in running.hook("task-epilog").stderr
+    assert "CUDA_INJECTION64_PATH already names" in running.get("/v1/jobs/1")["summary"][-1]
+
+
+def test_a_short_job_hears_each_notice_once_and_a_long_one_is_reminded(running):
+    running.hook("prolog", policy="balanced,sm_concurrency=50%")
+    output = running.hook("task-prolog").stdout
+    # Only the script speaks, so what a step causes is left for the summary.
+    step = {"SLURM_STEP_ID": "0", "ENVIRONMENT": "BATCH", "CUDA_INJECTION64_PATH": "/opt/tool.so"}
+    output += running.hook("task-prolog", **step).stdout + running.hook("task-epilog").stderr
+    assert (output.count("Ignored sm_concurrency"), output.count("Not traced")) == (1, 1)
+    job = running.get("/v1/jobs/1")
+    assert set(job["notices"]) < set(closing_lines(job | {"elapsed_s": REMIND_AFTER_S}))
 
 
 def test_a_probe_inherited_from_the_submitting_job_is_removed(running):

@@ -94,7 +94,7 @@ def test_a_script_runs_on_whatever_the_site_does(site, rig):
     assert warnings(SLURM_JOB_ID="2").count("knows of no GPU of the job's on n1") == 3
     refused = warnings()
     assert refused.count("The site makes the policy steady mandatory") == 1
-    assert "steady has no phase 'solve'" in refused
+    assert "steady has no phases" in refused
     assert rig.gpus[1].limit_w == 300
     site.api.post("/v1/pause").raise_for_status()
     assert "paused on n1" in warnings()

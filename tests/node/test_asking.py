@@ -218,6 +218,41 @@ def test_a_deadline_at_risk_lifts_everything_once(world, gpu, policy):
     assert "Deadline met, with" in told(world)
 
 
+def test_a_job_that_runs_on_is_not_said_to_have_met_anything(world, gpu):
+    world.start_job("1", gpu, "steady,deadline=1h,energy_budget=1kWh", work("dense", 600))
+    world.run(30)
+    so_far = " ".join(summary(world.node.account("1")))
+    assert "Within its deadline" in so_far and "budget not exceeded" in so_far
+    assert " met" not in so_far and "Limited to 300 W." in so_far
+    world.node.take_asks("1", {"power_limit": "400W"})
+    world.run(30)
+    assert "Limited to as little as 300 W." in told(world)
+
+
+def test_a_deadline_from_before_the_start_is_not_missed_by_seconds(world, gpu):
+    world.start_job("1", gpu, "eco,deadline=2001-01-31T08:00", work("dense", 600))
+    world.run(30)
+    assert told(world).endswith("Its deadline had passed when it started.")
+
+
+@pytest.mark.parametrize(
+    ("asked", "notices"),
+    [
+        ("power_limit=100W", [f"Its power_limit is 220 W: 100W is outside 220 to {FOUND_W:g} W."]),
+        (
+            "eco,power_limit=2kW",
+            [f"Its power_limit is {FOUND_W:g} W: 2000W is outside 220 to {FOUND_W:g} W."],
+        ),
+        ("power_limit=220W", []),
+    ],
+)
+def test_a_job_is_told_of_a_power_limit_that_it_cannot_have(world, gpu, asked, notices):
+    world.start_job("1", gpu, asked, work("dense", 600))
+    world.run(5)
+    assert world.node.take_asks("1", {}) == notices
+    assert world.end_job("1").job.notices == notices
+
+
 def test_a_deadline_that_is_not_at_risk_lifts_nothing(world, gpu):
     machine = world.start_job(
         "1", gpu, "steady,deadline=450s,expected_runtime=300s", work("w", 300)

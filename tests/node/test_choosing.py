@@ -166,7 +166,7 @@ def test_later_asks_go_over_the_first_and_can_be_withdrawn_even_after_a_restart(
     for typed, words in (({"policy": "stedy"}, "steady"), ({"power_limit": "x"}, "power_limit")):
         with pytest.raises(DynaPowerError, match=words):
             world.node.take_asks("1", typed)
-    with pytest.raises(Mistaken, match="It has none"):
+    with pytest.raises(Mistaken, match="has no phases"):
         world.node.name_phase("1", "main")
     world.kill()
     world.start_daemon()

@@ -102,4 +102,5 @@ def test_a_run_never_takes_what_may_be_a_slurm_jobs_gpu(node, slurm_gpus, wanted
 
 def test_a_summary_says_how_many_nodes_it_covers(node):
     start(node, "steady", gpus="0,1", nodes=3)
-    assert "on 2 GPUs of 1 of its 3 nodes" in summary(node.end("1"))[0]
+    measured = summary(node.end("1"))[0]
+    assert "on 2 GPUs" in measured and "That is on 1 of its 3 nodes." in measured

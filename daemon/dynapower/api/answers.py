@@ -122,6 +122,7 @@ class Job(_Figures):
     uuids: list[str]
     gpus: list[Stay]
     notices: list[str]
+    told: list[str] = []
     summary: list[str]
 
 

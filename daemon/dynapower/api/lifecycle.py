@@ -84,6 +84,7 @@ class Task(BaseModel):
     command: Annotated[list[Word], Field(max_length=32)] = []
     options: Typed | None = None
     qos: Word = ""
+    speaks: bool = False
 
 
 def read_notes(node: Node, folder: pathlib.Path) -> None:

@@ -83,6 +83,7 @@ def job_view(account: Account) -> Json:
         "uuids": list(job.uuids),
         "gpus": [_stay_view(uuid, stay) for uuid, stay in account.stays.items()],
         "notices": list(job.notices),
+        "told": [notice for notice in job.notices if notice in account.told],
         "summary": summary(account),
     }
     return _without_absent(view)

@@ -62,6 +62,10 @@ def explain(
 def _of_running(job: str) -> Any:
     if not re.fullmatch(r"(run-)?[0-9]{1,20}", job):
         problem = f"{printable(job, 50)!r} is not a job's id"
+        if re.fullmatch(r"[0-9]+[_+][0-9]+", job):
+            raise DynaPowerError(
+                f"{problem}. Each part has its own, which `dynapower status` shows"
+            )
         raise DynaPowerError(f"{problem}. To ask about a policy, use --policy NAME")
     try:
         return Client().call("GET", f"/v1/jobs/{job}/explanation")

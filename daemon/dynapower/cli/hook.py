@@ -12,7 +12,7 @@ from pathlib import Path
 
 from dynapower import notes
 from dynapower.cli.client import Client, Refused, Unreachable
-from dynapower.cli.injection import inherited, start_task
+from dynapower.cli.injection import closing_lines, inherited, start_task
 from dynapower.cli.step import (
     FIRST_OF_SLURMS_STEPS,
     SERVED,
@@ -134,7 +134,7 @@ def _prepare(
         print(f"unset {name}")
     sys.stdout.flush()
     work = _text(slurm, "SLURM_JOB_NAME")
-    variables, notices = start_task(client, job_id, work, work, slurm, command, options)
+    variables, notices = start_task(client, job_id, work, work, slurm, command, options, speaks)
     # Slurm obeys these lines, so nothing in them may start another.
     if all(value.isprintable() for value in variables.values()):
         for name, value in variables.items():
@@ -155,7 +155,7 @@ def _ends_at_s(slurm: Environment) -> int | None:
 
 
 def _summary(client: Client, job_id: str) -> list[str]:
-    lines = client.call("GET", f"/v1/jobs/{job_id}")["summary"]
+    lines = closing_lines(client.call("GET", f"/v1/jobs/{job_id}"))
     return [f"dynapower: {printable(line, 500)}" for line in lines]
 
 

@@ -4,12 +4,15 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 from dynapower.cli.client import Client
 from dynapower.defaults import PROBE
 from dynapower.text import printable
 
 INJECTION = "CUDA_INJECTION64_PATH"
+# By then, a notice from the start of a job is far up in its output.
+REMIND_AFTER_S = 600
 _OURS = (INJECTION, "DYNAPOWER_PROBE_SOCKET", "DYNAPOWER_JOB", "DYNAPOWER_CUPTI_PATH")
 # A variable with this prefix gets into an Apptainer that has --cleanenv, and beats the plain one.
 _FOR_APPTAINER = "APPTAINERENV_"
@@ -43,8 +46,9 @@ def start_task(
     environ: Mapping[str, str],
     command: Sequence[str] = (),
     options: Mapping[str, str] | None = None,
+    speaks: bool = False,
 ) -> tuple[dict[str, str], list[str]]:
-    """The variables to set, and what to tell the job's owner."""
+    """The variables to set, and what to tell the job's owner, which a caller that `speaks` does."""
     tools = (environ.get(each + INJECTION) for each in ("", _FOR_APPTAINER, "SINGULARITYENV_"))
     is_taken = any(tool and not _is_probe(tool) for tool in tools)
     is_declined = environ.get("DYNAPOWER_PROBE", "").lower() in ("0", "false", "no", "off")
@@ -57,12 +61,19 @@ def start_task(
         "command": _programs_in(command),
         "options": options,
         "qos": printable(environ.get("SLURM_JOB_QOS", "")),
+        "speaks": speaks,
     }
     answer = client.call("POST", f"/v1/jobs/{job_id}/tasks", task)
     wanted = {name: value for name, value in answer["environment"].items() if name in _OURS}
     if wanted and not os.access(wanted[INJECTION], os.R_OK):
         return {}, [*answer["notices"], f"Not traced: you cannot read {wanted[INJECTION]}."]
     return wanted | _for_apptainer(wanted), answer["notices"]
+
+
+def closing_lines(job: Mapping[str, Any]) -> list[str]:
+    """The summary, for the end of the job's own output."""
+    told = job.get("told", ()) if job.get("elapsed_s", 0) < REMIND_AFTER_S else ()
+    return [line for line in job.get("summary", ()) if line not in told]
 
 
 def _is_probe(path: str | None) -> bool:

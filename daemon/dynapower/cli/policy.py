@@ -38,8 +38,8 @@ def check(
         matches = " and ".join(f"{key} {'|'.join(names)}" for key, names in tests.items() if names)
         if policy.mandatory:
             matches = f"{matches or 'every job'} (mandatory)"
-        rows.append((policy.name, policy.described, matches or "-"))
-    print_table(("POLICY", "RULE", "MATCHES"), rows)
+        rows.append((policy.name, matches or "-", policy.described))
+    print_table(("POLICY", "MATCHES", "RULE"), rows)
 
 
 @app.command()

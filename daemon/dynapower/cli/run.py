@@ -14,7 +14,7 @@ import typer
 from dynapower.cli import asks
 from dynapower.cli.client import Client, Refused, Unreachable
 from dynapower.cli.console import say
-from dynapower.cli.injection import inherited, start_task
+from dynapower.cli.injection import closing_lines, inherited, start_task
 from dynapower.cli.surroundings import JOB, environment_as_given
 from dynapower.errors import DynaPowerError
 from dynapower.text import printable
@@ -111,7 +111,9 @@ def _inject(client: Client, job_id: str, command: list[str], environ: dict[str, 
         environ.pop(name, None)
     work, application = printable(shlex.join(command)), printable(PurePath(command[0]).name)
     try:
-        variables, notices = start_task(client, job_id, work, application, environ, command)
+        variables, notices = start_task(
+            client, job_id, work, application, environ, command, speaks=True
+        )
     except (Refused, Unreachable) as error:
         variables, notices = {}, [str(error)]
     environ |= {JOB: job_id} | variables
@@ -121,7 +123,7 @@ def _inject(client: Client, job_id: str, command: list[str], environ: dict[str, 
 
 def _end(client: Client, job_id: str) -> None:
     try:
-        lines = client.call("DELETE", f"/v1/jobs/{job_id}").get("summary", [])
+        lines = closing_lines(client.call("DELETE", f"/v1/jobs/{job_id}"))
     except (Refused, Unreachable):
         lines = ["No summary: the daemon is down."]
     for line in lines:

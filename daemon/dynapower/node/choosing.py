@@ -9,7 +9,7 @@ from dynapower.node.clock import Clock
 from dynapower.node.job import Job
 from dynapower.node.placement import Placement
 from dynapower.node.programs import Programs
-from dynapower.node.steering import Terms
+from dynapower.node.steering import Terms, site_bounds
 from dynapower.policy.asks import Typed, read_asks
 from dynapower.policy.config import Config
 from dynapower.policy.facts import JobFacts
@@ -80,8 +80,8 @@ def reconsider(place: Placement, config: Config, now_s: float) -> None:
 def note_ignored(place: Placement) -> None:
     job, gpus = place.job, [hand.station.info for hand in place.hands.values()]
     job.ignored = ignored_controls(job.terms, gpus)
-    for control, why in job.ignored.items():
-        job.tell(f"Ignored {control}: {why}.")
+    for notice in _unmet(place):
+        job.tell(notice)
 
 
 def may_be_traced(job: Job, config: Config, claimed_qos: str, models: tuple[str, ...]) -> bool:
@@ -109,8 +109,10 @@ def take_asks(place: Placement, typed: Typed | None, config: Config, now_s: floa
         place.programs, job.facts = Programs(), replace(job.facts, program="")
         name_phase(place, None)
     reconsider(place, config, now_s)
-    notices = choose(config, facts_now(job), job.terms.started_s).notices
-    return [*notices, *(f"Ignored {control}: {why}." for control, why in job.ignored.items())]
+    notices = [*choose(config, facts_now(job), job.terms.started_s).notices, *_unmet(place)]
+    if typed is not None:
+        place.told |= {notice for notice in notices if notice in job.notices}
+    return notices
 
 
 def name_phase(place: Placement, name: str | None) -> None:
@@ -118,7 +120,9 @@ def name_phase(place: Placement, name: str | None) -> None:
     terms = place.job.terms
     names = {phase.name.lower(): phase.name for phase in terms.policy.phases}
     if name is not None and name.lower() not in names:
-        advice = did_you_mean(name, names) or f" It has {', '.join(names.values()) or 'none'}."
+        if not names:
+            raise Mistaken(f"the policy {terms.policy.name} has no phases")
+        advice = did_you_mean(name, names) or f" It has {', '.join(names.values())}."
         shown = printable(name, 70)
         raise Mistaken(f"the policy {terms.policy.name} has no phase {shown!r}.{advice}")
     if (name := name and names[name.lower()]) != terms.named_phase:
@@ -131,6 +135,23 @@ def _note(choice: Choice, facts: JobFacts, place: Placement) -> None:
     for notice in choice.notices if job.is_settled else ():
         job.tell(notice)
     note_ignored(place)
+
+
+def _unmet(place: Placement) -> list[str]:
+    """What the job asked for that its GPUs cannot give."""
+    job, terms = place.job, place.job.terms
+    notices = [f"Ignored {control}: {why}." for control, why in job.ignored.items()]
+    wanted = terms.cap or terms.policy.power_limit
+    if not wanted or "power_limit" not in facts_now(job).typed:
+        return notices
+    for hand in place.hands.values():
+        gpu = hand.station.status
+        bounds = site_bounds(gpu.info, gpu.found_limit_w, terms.site)
+        if bounds and not bounds.floor_w <= wanted.watts(bounds.highest_w) <= bounds.site_w:
+            limit_w = bounds.clamp(wanted.watts(bounds.highest_w))
+            span = f"{bounds.floor_w:.0f} to {bounds.site_w:.0f} W"
+            notices.append(f"Its power_limit is {limit_w:.0f} W: {wanted} is outside {span}.")
+    return list(dict.fromkeys(notices))
 
 
 def _trusted(facts: JobFacts) -> object:

@@ -115,6 +115,8 @@ class Estimated:
 class Account:
     job: Job
     stays: Mapping[str, Stay]
+    # The notices that are in the job's output already.
+    told: frozenset[str] = frozenset()
 
     @property
     def elapsed_s(self) -> float:

@@ -33,6 +33,7 @@ class Placement:
         # The facts that its policy was last chosen for, and when its own word last changed that.
         self.chosen_for: JobFacts | None = None
         self.changed_s: list[float] = []
+        self.told: frozenset[str] = frozenset()
         self._seen: dict[str, Hold] = {}
         # Those that have yet to take up new terms. Each waits with one order, however many come.
         self._behind: set[GpuHand] = set()
@@ -43,7 +44,7 @@ class Placement:
             for tenancy in hand.station.tenancies:
                 if tenancy.terms.key == key:
                     stays[uuid] = tenancy.stay
-        return Account(self.job, stays)
+        return Account(self.job, stays, self.told)
 
     def admit(self, fleet: Fleet) -> list[Future[Any]]:
         """On those of its GPUs that are there, and that it is not on yet."""

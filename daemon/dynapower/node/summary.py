@@ -9,6 +9,7 @@ from dynapower.node.pacing import PASSING_S, Given
 from dynapower.node.steering import promise_of
 from dynapower.node.tenancy import Hold
 from dynapower.policy.schema import Policy
+from dynapower.policy.units import SOONEST_DEADLINE_S
 
 _HELD: dict[Hold, str] = {
     "shared": (
@@ -102,7 +103,10 @@ def _steering(account: Account, estimated: Estimated | None) -> Iterator[str]:
         yield _estimated(estimated, scope, allowed)
     lowest = [stay.lowest_limit_w for stay in stays if stay.lowest_limit_w]
     if lowest and (scope or not estimated):
-        yield f"Limited to as little as {min(lowest):.0f} W."
+        has_varied = policy.phases or account.job.spell_from_s or account.held_s
+        is_steady = policy.power_limit and len(set(lowest)) == 1 and not has_varied
+        least = "" if is_steady else "as little as "
+        yield f"Limited to {least}{min(lowest):.0f} W."
 
 
 def _has_fixed(policy: Policy) -> bool:
@@ -129,7 +133,9 @@ def _energy_budget(account: Account, given: Given) -> Iterator[str]:
     budget_j = given.share_j * len(account.stays)
     what = "This node's share of the energy budget" if job.node_count > 1 else "Energy budget"
     if used_j <= budget_j:
-        yield f"{what} met: {_energy(used_j)} of {_energy(budget_j)}."
+        # This must be true in `status` too, of a job that has far to go.
+        verdict = "met" if job.ending else "not exceeded"
+        yield f"{what} {verdict}: {_energy(used_j)} of {_energy(budget_j)}."
     else:
         over = f"{_energy(used_j - budget_j)} ({used_j / budget_j - 1:.1%})"
         yield f"{what} not met: {over} over {_energy(budget_j)}."
@@ -142,24 +148,28 @@ def _deadline(account: Account, given: Given) -> Iterator[str]:
         return
     job = account.job
     spare_s = job.terms.started_s + given.deadline_s - max(s.at_s for s in account.stays.values())
-    if spare_s < 0:
+    if given.deadline_s <= SOONEST_DEADLINE_S:
+        yield "Its deadline had passed when it started."
+    elif spare_s < 0:
         yield f"Deadline missed by {_duration(math.ceil(-spare_s))}."
-    elif job.ending in (None, "told", "missed"):  # otherwise its end was not seen
+    elif job.ending is None:
+        yield f"Within its deadline, with {_duration(spare_s)} left."
+    elif job.ending in ("told", "missed"):  # otherwise its end was not seen
         yield f"Deadline met, with {_duration(spare_s)} to spare."
 
 
 def _measured(account: Account) -> str:
     job, energy_j, count = account.job, account.energy_j, len(account.stays)
     where = f"{count} GPU{'s' if count > 1 else ''}"
-    if job.node_count > 1:
-        where += f" of 1 of its {job.node_count} nodes"
+    scope = f" That is on 1 of its {job.node_count} nodes." * (job.node_count > 1)
     start = f"Job {job.id}, policy {account.policy.name}:"
     if energy_j is None:
-        return f"{start} {_duration(account.elapsed_s)} on {where}. Power cannot be measured there."
+        elapsed = _duration(account.elapsed_s)
+        return f"{start} {elapsed} on {where}.{scope} Power cannot be measured there."
     mean_w = energy_j / count / max(account.elapsed_s, 1e-3)
     return (
         f"{start} {_energy(energy_j)} of GPU energy measured in {_duration(account.elapsed_s)} "
-        f"on {where} (mean {mean_w:.0f} W{' each' if count > 1 else ''})."
+        f"on {where} (mean {mean_w:.0f} W{' each' if count > 1 else ''}).{scope}"
     )
 
 

@@ -26,6 +26,8 @@ class Task:
     options: dict[str, str] | None = None
     # Its own word, which only decides on tracing while Slurm has not been heard.
     qos: str = ""
+    # It prints the notices that it is given.
+    speaks: bool = False
 
 
 class Outlook(NamedTuple):
@@ -62,6 +64,8 @@ def take_word_of(task: Task, place: Placement, config: Config, outlook: Outlook)
         place.change_terms(site=site.model_copy(update={"probe_cost": task.cost_per_launch_s}))
     if policy.needs_kernels and not (job.is_traced or config.site.dry_run):
         job.tell("Not traced, so the policy's phases that name kernels will not start.")
+    if task.speaks:
+        place.told = frozenset(job.notices)
     return is_traced
 
 

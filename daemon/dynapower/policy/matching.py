@@ -91,11 +91,16 @@ class _Chooser:
             policy, why = mandated
             leeway = Leeway(is_free=False, least_slowdown=policy.max_slowdown, is_firm=True)
             if mistake or (asks.policy or policy.name).lower() != policy.name.lower():
-                self._notices.append(f"The site makes the policy {policy.name} mandatory for it.")
+                self._notices.append(
+                    f"The site makes the policy {policy.name} mandatory for this job."
+                )
         else:
             policy, why, is_named = self._by_word(asks, mistake)
             leeway = self._leeway(policy, is_named)
+        chosen = policy.name
         policy, cap, notices = adjusted(policy, asks, leeway, started_s)
+        if policy.name != chosen:
+            why = f"its own figures replace the policy {chosen}"
         return Choice(
             policy,
             why,
@@ -111,7 +116,8 @@ class _Chooser:
         try:
             asks = read_asks(self._job.typed)
         except UnitError as error:
-            return Asks(), ("What it asked for cannot be read", f" {str(error).rstrip('.')}.")
+            why = str(error).rstrip(".").replace("unknown key", "Unknown key", 1)
+            return Asks(), ("What it asked for cannot be read", f" {why}{'.' * (why[-1] != '?')}")
         if asks.policy is None or asks.policy.lower() in self._config.policies:
             return asks, None
         mistake, advice = unknown_policy(self._config, asks.policy)

@@ -17,6 +17,7 @@ MHZ = {"": 1.0, "mhz": 1.0, "ghz": 1e3}
 JOULES = {"j": 1.0, "kj": 1e3, "mj": 1e6, "wh": 3600.0, "kwh": 3.6e6, "mwh": 3.6e9}
 BYTES = {"mb": 1e6, "gb": 1e9, "mib": 2**20, "gib": 2**30, "m": 1e6, "g": 1e9}
 _MOMENT = re.compile(r"20\d\d-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?(Z|[+-]\d\d:\d\d)?", re.ASCII)
+SOONEST_DEADLINE_S = 1.0
 LONGEST_S = 366 * 86400.0
 
 
@@ -55,7 +56,7 @@ class Deadline:
 
     def seconds_after(self, started_s: float) -> float:
         """One that has passed is due at once."""
-        return min(max(self.seconds - started_s * self.is_moment, 1.0), LONGEST_S)
+        return min(max(self.seconds - started_s * self.is_moment, SOONEST_DEADLINE_S), LONGEST_S)
 
 
 def parse_watts(value: object) -> float:
