@@ -151,6 +151,7 @@ def test_from_install_to_purge_beside_a_sites_hooks(
     assert (node.show("MainPID"), node.has("/etc/dynapower/policies.d/team.yaml")) == (first_pid, 0)
     assert node.log().count("reloaded: ") == 1
     wanted |= {"wheels": rebuilt, "wheels_on_node": True}
+    assert (node.play("--check", **wanted).changed, node.show("MainPID")) == (1, first_pid)
     node.play(**wanted)
     assert first != current(node) == running(node)
     node.play(**wanted, version=first)
@@ -165,6 +166,7 @@ def test_from_install_to_purge_beside_a_sites_hooks(
 
     # Removal, under another job.
     job = start_job(cluster, rig, folder / "gate2")
+    assert node.play("--check", **wanted, state="absent").changed
     held = next(gpu for gpu in rig.gpus if gpu.limit_w == 300)
     held.fault = REFUSES_WRITES
     refused = node.play(fails=True, **wanted, state="absent")
@@ -184,7 +186,13 @@ def test_from_install_to_purge_beside_a_sites_hooks(
     node.play(**wanted, state="absent", purge=True)
     left = "find /etc /opt /usr/local /var/lib /run/dyna* ! -type d -path '*dynapower*' || true"
     assert node.sh(left) == ""
-    assert cluster.as_user("srun", "true").returncode == 0
+
+    # As for a node with no GPU.
+    cluster.reconfigure(*lacking(node.play(**wanted, state="hooks")))
+    assert (node.has(f"{WRAPPERS}/prolog"), node.has("/opt/dynapower")) == (True, False)
+    done = cluster.as_user("srun", "printenv", "SITE", "SLURM_JOB_ID")
+    word, job = done.stdout.split()
+    assert (word, done.stderr, f"prolog {job} 0" in log.read_text()) == ("ours", "", True)
 
 
 def current(node):
