@@ -183,7 +183,7 @@ def test_beside_the_task_hooks_nothing_is_said_twice_and_the_doctor_agrees(with_
     job = cluster.submit("#SBATCH --gres=gpu:1 --power-policy=balancd", "srun echo fine")
     notice, fine, *summary = cluster.output_of(job)
     assert "Did you mean 'balanced'?" in notice and fine == "fine"
-    assert summaries(summary) == ["observe"] and summary.count(notice) == 1
+    assert summaries(summary) == ["observe"] and notice not in summary
     alone = cluster.as_user(
         "srun", "--gres=gpu:1", "-n2", "--power-policy=eco", "printenv", "DYNAPOWER_JOB"
     )
