@@ -2,4 +2,6 @@
 
 from pathlib import Path
 
-BOOT_ID = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+_FILE = Path("/proc/sys/kernel/random/boot_id")
+# An image's chroot may have no /proc, and `policy check` must work there.
+BOOT_ID = _FILE.read_text().strip() if _FILE.exists() else ""

@@ -1,5 +1,6 @@
 """Where things are unless the site says otherwise."""
 
+import sys
 from pathlib import Path
 
 CONFIG = "/etc/dynapower/config.yaml"
@@ -11,4 +12,7 @@ TOKENS = "tokens.json"
 RELAY = "DYNAPOWER_RELAY"
 SOCKET = "/run/dynapower/api.sock"
 STATE_DIR = "/var/lib/dynapower"
+# The installation, by a name that outlasts an upgrade.
+_OWN = Path(sys.prefix)
+PREFIX = _OWN.parents[1] if _OWN.parent.name == "versions" else _OWN
 PROBE = Path(__file__).absolute().with_name("libdynapower_probe.so")

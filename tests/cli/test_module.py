@@ -97,3 +97,11 @@ def test_the_jobs_python_does_not_break_ours_and_stays_the_jobs(shell, folder):
         "PYTHONPATH",
     ]
     assert done.stdout.count("on 1 of 1 node") == 3
+
+
+def test_a_versioned_installation_is_named_by_the_path_that_outlasts_it(shell, folder):
+    install_module(folder / "opt/versions/1.0-a")
+    (folder / "opt/share").symlink_to("versions/1.0-a/share")
+    deploy = folder / "opt/share/dynapower/deploy"
+    done = shell('module load dynapower; echo "${PATH%%:*}"', MODULEPATH=f"{deploy}/modulefiles")
+    assert done.stdout.strip() == f"{deploy}/bin"

@@ -16,11 +16,11 @@ from dynapower.cli.doctor.reach import barrier
 from dynapower.cli.doctor.slurm_conf import SlurmConf
 from dynapower.cli.doctor.survey import Survey
 from dynapower.cli.doctor.wrappers import Route, code_of, interpreter_of, route_to_ours
-from dynapower.defaults import SOCKET
+from dynapower.defaults import PREFIX, SOCKET
 from dynapower.errors import DynaPowerError
 
 SHIPPED = "share/dynapower/slurm"
-INSTALL_PLUGIN = f"Run `make -C {Path(sys.prefix, SHIPPED, 'spank')} install`"
+INSTALL_PLUGIN = f"Run `make -C {Path(PREFIX, SHIPPED, 'spank')} install`"
 # Where the shipped scripts look for `dynapower-hook`, after their own installation.
 SEARCHED = ("/opt/dynapower/bin", "/usr/local/bin", "/usr/bin", "/bin")
 # The others turn Alloc on.
@@ -134,7 +134,7 @@ def _can_run(script: Path, hook: Hook) -> Iterator[Finding]:
 
 
 def _not_reached(conf: SlurmConf, hook: Hook, scripts: list[Path]) -> Finding:
-    ours = Path(sys.prefix, SHIPPED, hook.name)
+    ours = Path(PREFIX, SHIPPED, hook.name)
     if not scripts:
         cure = f"Add {hook.key}={ours} to {conf.path}, and run `scontrol reconfigure`."
         if not hook.is_roots:
@@ -173,7 +173,7 @@ def _of_route(route: Route, hook: Hook) -> Iterator[Finding]:
     folders = [f"{prefix}/bin", *SEARCHED] if is_shipped else SEARCHED
     program = shutil.which(route.program, path=":".join(folders))
     if program is None:
-        cure = f"Name the script in {Path(sys.prefix, SHIPPED)}, or a link to it, and not a copy."
+        cure = f"Name the script in {Path(PREFIX, SHIPPED)}, or a link to it, and not a copy."
         yield fault(f"{hook.key}: {last} cannot find {route.program}, so {hook.if_absent}.", cure)
         return
     python = interpreter_of(Path(program))

@@ -1,7 +1,6 @@
 """Slurm will load the SPANK plugin, and the plugin can reach the hook client and the daemon."""
 
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from dynapower.cli.doctor.plugstack import Plugin, stack_file
 from dynapower.cli.doctor.reach import barrier
 from dynapower.cli.doctor.survey import Survey
 from dynapower.cli.doctor.wrappers import interpreter_of
-from dynapower.defaults import SOCKET
+from dynapower.defaults import PREFIX, SOCKET
 
 # As in slurm/spank/step.c.
 USUAL_HOOK = "/opt/dynapower/bin/dynapower-hook"
@@ -57,7 +56,7 @@ def _of_reach(survey: Survey, plugin: Plugin) -> Iterator[Finding]:
     if os.path.lexists(hook):
         yield from open_to_owners(hook, interpreter_of(hook))
     else:
-        cure = f"Put hook={Path(sys.prefix, 'bin/dynapower-hook')} on {line}."
+        cure = f"Put hook={Path(PREFIX, 'bin/dynapower-hook')} on {line}."
         yield fault(f"The plugin's {hook} is missing, so no job's kernels are seen.", cure)
     called, socket = plugin.setting("socket", SOCKET), survey.daemon and survey.daemon.socket
     if socket and os.path.realpath(called) != os.path.realpath(socket):
