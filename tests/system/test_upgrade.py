@@ -39,7 +39,10 @@ done
 
 
 def endless(kernel):
-    return f"replay 1 {step(kernel, 3600, DRAW_W, SENSITIVITY, kernel_us=2000)}"
+    """Any but the main one is too light to change the job's mix."""
+    if kernel == "main":
+        return f"replay 1 {step(kernel, 3600, DRAW_W, SENSITIVITY, kernel_us=2000)}"
+    return f"replay 36000 {step(kernel, 1e-4, DRAW_W, SENSITIVITY, kernel_us=100)} pause:100000"
 
 
 class Node:
@@ -123,7 +126,7 @@ class LongJob:
         (self._orders / "obey").write_text(OBEY)
         shutil.copy(shutil.which("sleep"), apptainer.image / "bin")
         self.id = node.cluster.submit(
-            "#SBATCH --gres=gpu:2 --power-policy=performance",
+            "#SBATCH --gres=gpu:1 --power-policy=performance",
             f"dynapower-init --max-slowdown {BUDGET:.0%}",
             f"apptainer exec --nv --bind {self._orders}:/orders {apptainer.image} "
             "sh /orders/obey /orders/container &",
@@ -137,10 +140,9 @@ class LongJob:
         draft.write_text(f"{command}\n")
         draft.rename(folder / str(len(list(folder.iterdir())) + 1))
 
-    def start(self, place, kernel, position, launcher=""):
+    def start(self, place, kernel, launcher=""):
         """Gives the process, once its kernels have reached the daemon."""
-        program = f"env CUDA_VISIBLE_DEVICES={position} {endless(kernel)}"
-        self.tell(place, f"{launcher} {program} & {kernel}=$!")
+        self.tell(place, f"{launcher} {endless(kernel)} & {kernel}=$!")
         self.is_heard(kernel)
         return process_of(kernel, self._node)
 
@@ -249,14 +251,14 @@ def test_a_job_runs_through_an_upgrade_and_a_rollback(
     with timing_losses(gpu) as losses_s:
         job = LongJob(node, apptainer)
         wait_for(lambda: site.get("/v1/jobs"), 60)
-        main = job.start("container", "main", 0)
+        main = job.start("container", "main")
         check_carries_on(OLD)
 
         node.follow("Upgrading", newer)
         check_carries_on(NEW)
-        assert probe_in(job.start("container", "later", 1), node) == node.folder_of(OLD)
+        assert probe_in(job.start("container", "later"), node) == node.folder_of(OLD)
         job.tell("container", "kill $later")
-        upgraded = job.start("script", "upgraded", 1, "srun --overlap -n1")
+        upgraded = job.start("script", "upgraded", "srun --overlap -n1")
         assert probe_in(upgraded, node) == node.folder_of(NEW)
         check_short_jobs(node, OLD, NEW)
 
@@ -265,9 +267,9 @@ def test_a_job_runs_through_an_upgrade_and_a_rollback(
         assert "job 1 has a newer record, and it carries on" in site.log.read_text()
         assert job.is_heard("upgraded")
         job.tell("script", "kill $upgraded")
-        assert probe_in(job.start("container", "last", 1), node) == node.folder_of(OLD)
+        assert probe_in(job.start("container", "last"), node) == node.folder_of(OLD)
         job.tell("container", "kill $last")
-        rolled_back = job.start("script", "rolled_back", 1, "srun --overlap -n1")
+        rolled_back = job.start("script", "rolled_back", "srun --overlap -n1")
         assert probe_in(rolled_back, node) == node.folder_of(OLD)
         job.tell("script", "kill $rolled_back; exit")
         check_short_jobs(node, NEW, OLD)
