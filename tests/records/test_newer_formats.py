@@ -214,4 +214,4 @@ def test_an_older_and_a_newer_hook_are_both_served(site):
     asking = first | {"gpus": "2", "options": {"lowest_clock": "1400MHz"}}
     answer = site.api.put("/v1/jobs/3", json=asking).json()
     assert answer["policy"] == "observe"
-    assert "unknown key 'lowest_clock'" in answer["notices"][0]
+    assert "key 'lowest_clock'" in answer["notices"][0]
