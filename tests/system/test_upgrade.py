@@ -42,7 +42,7 @@ def endless(kernel):
     """Any but the main one is too light to change the job's mix."""
     if kernel == "main":
         return f"replay 1 {step(kernel, 3600, DRAW_W, SENSITIVITY, kernel_us=2000)}"
-    return f"replay 36000 {step(kernel, 1e-4, DRAW_W, SENSITIVITY, kernel_us=100)} pause:100000"
+    return f"replay 5000 {step(kernel, 1e-4, DRAW_W, SENSITIVITY, kernel_us=100)} pause:700000"
 
 
 class Node:
@@ -284,7 +284,8 @@ def test_a_job_runs_through_an_upgrade_and_a_rollback(
     for before, after in pairwise(stays):
         assert after["seconds"] - before["seconds"] == pytest.approx(after["at_s"] - before["at_s"])
         used_j = after["counter_j"] - before["counter_j"]
-        assert after["energy_j"] - before["energy_j"] == pytest.approx(used_j, rel=0.02)
+        # A new daemon goes by the power until it has seen the counter move.
+        assert after["energy_j"] - before["energy_j"] == pytest.approx(used_j, abs=2 * DRAW_W)
         assert after["launches"] > before["launches"] > 0
         ((was,), (now,)) = before["ledgers"], after["ledgers"]
         assert now["tally"]["seconds"] > was["tally"]["seconds"] > 0
