@@ -2,11 +2,12 @@
 
 import threading
 from contextlib import ExitStack, suppress
+from unittest.mock import Mock
 
 import httpx
 import pytest
 
-from dynapower.api import admission, gate, rates, server, tcp
+from dynapower.api import admission, app, directory, gate, rates, server, tcp
 from dynapower.api.rates import Buckets, Rate
 from tests.api.harness import AFAR, ELSEWHERE, OPERATOR, OWNER, ROOT, STRANGER
 from tests.support.waiting import wait_for
@@ -178,3 +179,58 @@ def test_one_user_cannot_hold_every_connection(api, stack, monkeypatch):
     *_, third = (stack.enter_context(api.connect_as(STRANGER)) for _ in range(3))
     assert is_closed(third)
     assert_others_are_served(api)
+
+
+def test_one_person_with_many_uids_leaves_descriptors_for_root(api, stack, monkeypatch):
+    monkeypatch.setattr(server, "MOST_CONNECTIONS_IN_ALL", 3)
+    *_, fourth = (stack.enter_context(api.connect_as(uid)) for uid in range(52000, 52004))
+    fourth.settimeout(20)
+    assert is_closed(fourth)
+    assert api.call(ROOT, "DELETE", "/v1/jobs/8").status_code == 200
+    stack.close()
+    assert wait_for(lambda: not api.service._api.config.http.open_connections)
+    assert_others_are_served(api)
+
+
+def test_requests_that_are_sent_ahead_do_not_pile_up_in_memory(api):
+    flood, sent = b"GET /healthz HTTP/1.1\r\nHost: n\r\n\r\n" * 1000, 0
+    for connect in (api.connect, lambda: api.connect_as(STRANGER)):
+        with connect() as ahead:
+            ahead.sendall(flood[: len(flood) // 500])
+            answers = b""
+            while answers.count(b"200 OK") < 2:
+                answers += ahead.recv(4096) or pytest.fail("two are too few to refuse")
+    with api.connect_as(STRANGER) as ahead, pytest.raises(ConnectionError):
+        while sent < 5_000_000:
+            ahead.sendall(flood)
+            sent += len(flood)
+    assert_others_are_served(api)
+
+
+def test_a_caller_who_reads_no_answer_holds_no_turn(api, stack, monkeypatch):
+    """Anonymous callers share a few turns, so two such addresses would shut Prometheus out."""
+    made = []
+    monkeypatch.setattr(app, "generate_latest", lambda _: made.append(1) or b"#" * 8_000_000)
+    for _ in range(gate.MOST_AT_ONCE):
+        deaf = stack.enter_context(api.connect(AFAR))
+        deaf.sendall(b"GET /metrics HTTP/1.1\r\nHost: n\r\n\r\n" * 2)
+    wait_for(lambda: len(made) == 2 * gate.MOST_AT_ONCE)
+    assert wait_for(lambda: not api.service._servers[1].config.app._anonymous.pending)
+
+
+def test_slow_metrics_hold_up_no_hook(api, stack, monkeypatch):
+    begun, may_finish = threading.Event(), threading.Event()
+    stack.callback(may_finish.set)
+    monkeypatch.setattr(app, "generate_latest", lambda _: (begun.set(), may_finish.wait(), b"")[2])
+    stack.enter_context(api.connect_as(STRANGER)).sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+    assert begun.wait(60)
+    assert api.call(ROOT, "DELETE", "/v1/jobs/7", timeout=20).json()["id"] == "7"
+
+
+def test_a_role_is_not_lost_for_good_when_no_thread_can_be_started(api, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            directory, "threading", Mock(**{"Thread.return_value.start.side_effect": RuntimeError})
+        )
+        assert api.call(OPERATOR, "POST", "/v1/resume").status_code == 503
+    assert api.call(OPERATOR, "POST", "/v1/resume").status_code == 200

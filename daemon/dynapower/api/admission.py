@@ -79,7 +79,7 @@ class ByTcp:
         token = self._token(scope)
         if not isinstance(token, Token):
             is_public = isinstance(rule, Rule) and rule.reach == "public"
-            is_shut = path == "/metrics" and self._settings().metrics_need_token
+            is_shut = path != "/healthz" and self._settings().metrics_need_token
             _spend(self._anonymous, address, "requests with no token from your address")
             if is_public and not is_shut:
                 return Caller(Role.NONE, address), address

@@ -56,7 +56,7 @@ def healthz(request: Request, node: ThisNode, caller: ThisCaller) -> Json:
     response_class=PlainTextResponse,
     **needs(Role.NONE, "Give the metrics", reach="public"),
 )
-async def metrics(request: Request) -> Response:
+def metrics(request: Request) -> Response:
     text = generate_latest(request.app.state.registry)
     return Response(text, headers={"content-type": _EXPOSITION})
 

@@ -66,10 +66,15 @@ class Directory:
             return None
         if len(self._lookups) >= MOST_USERS:
             self._lookups = waiting
-        lookup = self._lookups[key] = _Lookup(now_s, Future())
-        threading.Thread(
+        lookup = _Lookup(now_s, Future())
+        thread = threading.Thread(
             target=lambda: lookup.answer.set_result(identify(*key)), name="directory", daemon=True
-        ).start()
+        )
+        try:
+            thread.start()
+        except RuntimeError:  # out of threads, for now
+            return None
+        self._lookups[key] = lookup
         return lookup
 
 

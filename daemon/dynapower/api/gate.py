@@ -58,9 +58,15 @@ class Gate:
             scope["state"]["lift_deadline"]()  # a resume may wait half a minute for NVML
         if caller.is_root:
             return await self._app(scope, replay, send)
-        async with AsyncExitStack() as stack:
-            if await _unless_gone(stack.enter_async_context(turns.taken_by(key)), receive):
-                await self._app(scope, replay, send)
+        # A caller who is slow to read the answer holds no turn meanwhile.
+        answered: asyncio.Queue[Message] = asyncio.Queue()
+        try:
+            async with AsyncExitStack() as stack:
+                if await _unless_gone(stack.enter_async_context(turns.taken_by(key)), receive):
+                    await self._app(scope, replay, answered.put)
+        finally:  # a bug's 500 is sent too
+            while not answered.empty():
+                await send(answered.get_nowait())
         return None
 
     def _find(self, scope: Scope) -> Found:

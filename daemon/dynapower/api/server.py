@@ -20,6 +20,10 @@ from dynapower.sockets import peer_of
 
 # For each user of the socket. Every task of a job step connects at once.
 MOST_CONNECTIONS = 256
+# For all of them but root. With subordinate uids, one person can be thousands of users.
+MOST_CONNECTIONS_IN_ALL = 2048
+# Of the requests that a connection sends before the last one is answered.
+MOST_BYTES_AHEAD = 16384
 # A connection that completes no request for this long is closed.
 REQUEST_WITHIN_S = 10.0
 WAKE_EVERY_S = 10.0
@@ -32,6 +36,12 @@ class _TimedProtocol(H11Protocol):
         super().connection_made(transport)
         self.app_state = self.app_state | {"lift_deadline": self._lift_deadline}
         self._renew_deadline()
+
+    def data_received(self, data: bytes) -> None:
+        """uvicorn reads on at each request, however many are waiting in its buffer."""
+        super().data_received(data)
+        if len(self.conn.trailing_data[0]) > MOST_BYTES_AHEAD:
+            self.transport.abort()
 
     def on_response_complete(self) -> None:
         self._renew_deadline()
@@ -59,12 +69,16 @@ class _PeerProtocol(_TimedProtocol):
         self._peer = peer = peer_of(transport.get_extra_info("socket"))
         self.app_state = {"peer": peer}
         super().connection_made(transport)
-        self.open_connections[peer.uid] += 1
-        if self.open_connections[peer.uid] > MOST_CONNECTIONS and not is_root(peer):
-            transport.abort()
+        if not is_root(peer):
+            held = self.open_connections
+            held[peer.uid] += 1
+            if held[peer.uid] > MOST_CONNECTIONS or held.total() > MOST_CONNECTIONS_IN_ALL:
+                transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.open_connections[self._peer.uid] -= 1
+        if self.open_connections[self._peer.uid] <= 0:
+            del self.open_connections[self._peer.uid]
         super().connection_lost(exc)
 
     def _renew_deadline(self) -> None:
