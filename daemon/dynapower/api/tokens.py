@@ -56,6 +56,9 @@ def read_tokens(path: Path) -> list[Token]:
     cure = "Copy a good one over it, or remove it and make the tokens again"
     try:
         content = json.loads(_read_guarded(path))
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}"
+        raise DynaPowerError(f"{path} is damaged: it is not JSON at {where}. {cure}") from None
     except (ValueError, RecursionError):
         raise DynaPowerError(f"{path} is damaged: it is not JSON. {cure}") from None
     if not isinstance(content, dict) or type(content.get("version")) is not int:
@@ -68,8 +71,10 @@ def read_tokens(path: Path) -> list[Token]:
     for number, entry in enumerate(entries, 1):
         try:
             tokens.append(Token.model_validate(entry))
-        except ValidationError:
-            raise DynaPowerError(f"{path} is damaged at its token {number}. {cure}") from None
+        except ValidationError as error:
+            known = [key for key in error.errors()[0]["loc"] if key in Token.model_fields]
+            where = f"token {number}" + "".join(f", in {key}" for key in known)
+            raise DynaPowerError(f"{path} is damaged at its {where}. {cure}") from None
     # Revoking one of a pair would leave the other to work.
     if len({t.name for t in tokens}) + len({t.sha256 for t in tokens}) < 2 * len(tokens):
         raise DynaPowerError(f"{path} is damaged: it lists a token twice. {cure}")

@@ -104,6 +104,11 @@ def test_an_option_beats_a_variable_which_beats_the_users_file_and_the_sites(hom
     )
 
 
+def test_a_file_may_state_its_version_and_have_no_group_yet(home):
+    (home / "client.yaml").write_text("version: 1\nport: 2\ngroups:\n  # rack1: gpu[1-8]\n")
+    assert load_settings(Where()) == Settings(port=2)
+
+
 @pytest.mark.parametrize(
     ("text", "why"),
     [
@@ -112,6 +117,8 @@ def test_an_option_beats_a_variable_which_beats_the_users_file_and_the_sites(hom
         ("fanout: [1]", "one value"),
         ("timeout: 0", "from 0.1s"),
         ("groups: [a]", "a host list for each"),
+        ("groups:\n  a: n1\n  b:", "client.yaml:3: groups: b: write a host list"),
+        ("proxy: a\nversion: 2", "client.yaml:2: version: this DynaPower reads version 1 only"),
         ("domain: a/b", "not a domain"),
         ("use_node_addr: maybe", "true or false"),
         ("- a", "keys and values"),

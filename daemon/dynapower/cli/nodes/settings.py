@@ -66,23 +66,36 @@ def _read(path: Path) -> dict[str, Any]:
     document, values = Document(path), {}
     if not isinstance(document.content, dict):
         raise DynaPowerError(f"{path}: write keys and values, such as `port: 9853`")
+    # First, since a newer file may have keys that this version does not know.
+    if document.content.pop("version", "1") not in ("1", "1.0"):
+        problem = "this DynaPower reads version 1 only. Write 1, or install a newer one"
+        raise DynaPowerError(f"{document.where(('version',))}: version: {problem}")
     for key, text in document.content.items():
         place = f"{document.where((key,))}: {printable(key, 40)}"
         value: object
         if key == "groups":
-            if not (isinstance(text, dict) and all(isinstance(v, str) for v in text.values())):
-                raise DynaPowerError(f'{place}: write a host list for each: `a: "gpu[1-8]"`')
-            value = text
+            value = _groups(document, text)
         elif key == "token":
             raise DynaPowerError(f"{place}: keep it in a file of its own, named in token_file")
         elif key not in _PARSERS:
-            raise DynaPowerError(f"{place}: no such key.{did_you_mean(key, [*_PARSERS, 'groups'])}")
+            raise DynaPowerError(f"{place}: no such key.{did_you_mean(key, _KEYS)}")
         elif not isinstance(text, str):
             raise DynaPowerError(f"{place}: write one value")
         else:
             value = parsed(place, _PARSERS[key], text)
         values[key] = path.parent / value if isinstance(value, Path) else value
     return values
+
+
+def _groups(document: Document, groups: object) -> dict[str, str]:
+    cure = 'write a host list for each: `a: "gpu[1-8]"`'
+    if not isinstance(groups, dict | None):
+        raise DynaPowerError(f"{document.where(('groups',))}: groups: {cure}")
+    for name, hostlist in (groups or {}).items():
+        if not isinstance(hostlist, str):
+            place = document.where(("groups", name))
+            raise DynaPowerError(f"{place}: groups: {printable(name, 40)}: {cure}")
+    return groups or {}
 
 
 def _path(text: str) -> Path:
@@ -130,3 +143,4 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "domain": _domain,
     "use_node_addr": _yes_or_no,
 }
+_KEYS = [*_PARSERS, "groups", "version"]
