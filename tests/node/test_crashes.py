@@ -14,10 +14,12 @@ from pathlib import Path
 import pytest
 
 import dynapower
+from dynapower.models.ladder import Setting
 from dynapower.node.controls import Controls
 from dynapower.records.journal import JOURNAL_FILE, Journal
 from dynapower.sim.score import is_over_budget
 from tests.support.virtual_node import FOUND_W, VirtualGpu, World, work
+from tests.support.watched_node import WatchedWorld
 
 SEEDS, POINTS = 10, 100
 PACKAGE = Path(dynapower.__file__).parent
@@ -25,7 +27,7 @@ WATCHED = {str(path) for part in ("node", "records") for path in (PACKAGE / part
 # It reads this machine's processes, so its lines differ from run to run.
 WATCHED.remove(str(PACKAGE / "node/process.py"))
 # Half of the points fall in the code that changes a GPU or a file.
-WRITERS = ("controls.py", "journal.py", "database.py", "logbook.py")
+WRITERS = ("controls.py", "journal.py", "database.py", "logbook.py", "orders.py", "helm.py")
 CONFIG = {
     "site": {"allow_clock_control": True},
     "policies": [{"name": "steady", "power_limit": "300W"}],
@@ -40,6 +42,9 @@ def live_through(world, seed):
     world.start_job("1", first, "min-energy", work(f"light {seed}", 500, 190, 0.1))
     world.start_job("2", second, "steady", work("fixed", 500))
     world.run(draw.uniform(2, 8))
+    if seed % 3:  # one that expires under a job, or else is replaced and outlasts them all
+        world.override(second, 400, 6 if seed % 3 == 1 else 1000)
+        world.run(1)
     world.end_job("2")
     world.start_job("3", second, "eco", work(f"dense {seed}", 500))
     world.run(draw.uniform(22, 28))
@@ -50,6 +55,11 @@ def live_through(world, seed):
         world.kill()
         world.start_daemon()
     world.run(draw.uniform(8, 12))
+    if seed % 3 == 2:
+        world.override(second, 250, 1000)
+        world.override(first, 350, 1000)
+        world.run(1)
+        world.node.orders.end(second.info.uuid, "ada", "")
     world.end_job("1")
     world.stop_daemon()
 
@@ -70,7 +80,7 @@ def at_each_line(act):
 
 
 def new_world(folder):
-    return World(folder, [VirtualGpu(0), VirtualGpu(1)], **CONFIG)
+    return WatchedWorld(folder, [VirtualGpu(0), VirtualGpu(1)], **CONFIG)
 
 
 def remains(tmp_path, seed):
@@ -121,13 +131,17 @@ def test_no_kill_leaves_a_gpu_changed_or_loses_a_job(tmp_path, seed):
                         Controls(gpu, journal).restore()
                 assert world.is_as_found, line
             world.start_daemon()
-            assert world.is_as_found, line
+            for gpu, status in zip(world.gpus, world.node.gpus(), strict=True):
+                limit_w = status.override.power_limit_w if status.override else FOUND_W
+                assert (gpu.setting, status.found_limit_w) == (Setting(limit_w), FOUND_W), line
             world.run(1)
             taken_up = {each.job.id for each in world.node.accounts() if each.stays}
             assert taken_up >= world.running.keys(), line
             assert not taken_up.intersection(world.ended), line
             for job_id in taken_up:
                 world.node.end(job_id)
+            world.node.orders.end_all("ada", "")
+            world.run(1)
             assert world.is_as_found, line
             assert world.node.records.journal.entries() == {}, line
             recorded = sorted(each.job.id for each in world.node.logbook.ended(None, None, 10))

@@ -1,30 +1,20 @@
 """An administrator's override, a dry run, and what the audit log is told. In virtual time."""
 
-from dataclasses import replace
-
 import pytest
 
 from dynapower.gpu.interface import GpuRefusal
 from dynapower.models.ladder import Setting
-from dynapower.node.orders import Override
 from dynapower.node.summary import summary
 from dynapower.node.tasks import Task
-from tests.support.virtual_node import FOUND_W, VirtualGpu, World, work
+from dynapower.sim.machine import Device, Machine
+from dynapower.sim.score import is_over_budget
+from tests.support.virtual_node import FOUND_W, work
+from tests.support.watched_node import WatchedGpu, WatchedWorld
 
 POLICIES = [
     {"name": "steady", "power_limit": "300W", "clock_ceiling": "1200MHz"},
 ]
 SITE = {"allow_clock_control": True, "min_power_limit": "220W", "max_power_limit": "550W"}
-
-
-class WatchedGpu(VirtualGpu):
-    def __init__(self):
-        super().__init__(0)
-        self.asked = []
-
-    def _ask(self, setting):
-        self.asked.append(setting)
-        super()._ask(setting)
 
 
 @pytest.fixture
@@ -34,7 +24,7 @@ def gpu():
 
 @pytest.fixture
 def world(tmp_path, gpu, monkeypatch):
-    with World(tmp_path, [gpu], site=SITE, policies=POLICIES) as world:
+    with WatchedWorld(tmp_path, [gpu], site=SITE, policies=POLICIES) as world:
         world.start_daemon()
         world.acts = []
         note = lambda *act, is_dry_run=False: world.acts.append((*act, is_dry_run))  # noqa: E731
@@ -43,14 +33,12 @@ def world(tmp_path, gpu, monkeypatch):
 
 
 def override(world, watts, seconds=100):
-    order = Override(watts, world.clock.now_s + seconds, "ada", "a hot aisle")
-    world.node.orders.begin(world.gpus[0].info.uuid, order)
+    world.override(world.gpus[0], watts, seconds)
     world.run(1)
 
 
 def set_dry_run(world, is_on):
-    config = world.node.config
-    world.node.config = replace(config, site=config.site.model_copy(update={"dry_run": is_on}))
+    world.reload(dry_run=is_on)
 
 
 def limits_asked_w(gpu):
@@ -222,7 +210,7 @@ def test_a_reload_starts_and_ends_a_dry_run_for_running_jobs_too(world, gpu):
 
 def test_an_override_beats_a_mandate_and_the_thermal_guard_beats_it(tmp_path, gpu):
     held = {"name": "held", "power_limit": "250W", "mandatory": True}
-    with World(tmp_path, [gpu], site={"max_temperature": "80C"}, policies=[held]) as world:
+    with WatchedWorld(tmp_path, [gpu], site={"max_temperature": "80C"}, policies=[held]) as world:
         world.start_daemon()
         world.start_job("1", gpu, "off", work("dense", 900))
         gpu.temperature_c = 50
@@ -231,3 +219,133 @@ def test_an_override_beats_a_mandate_and_the_thermal_guard_beats_it(tmp_path, gp
         gpu.temperature_c = 85
         world.run(10)
         assert (world.node.gpus()[0].decision.cause, gpu.setting.limit_w < 500) == ("thermal", True)
+
+
+def changes(world):
+    return [(act[0], *act[3:5]) for act in world.acts if act[1] in ("power_limit", "clock_ceiling")]
+
+
+@pytest.mark.parametrize("policy", [None, "steady", "balanced"])
+def test_it_is_under_the_sites_bounds_as_they_are_after_a_reload(world, gpu, policy):
+    if policy:
+        world.start_job("1", gpu, policy, work("dense", 900))
+    override(world, 580)
+    for site, limit_w in (
+        ({"max_power_limit": "350W"}, 350),
+        ({"max_power_limit": "210W", "min_power_limit": "200W"}, 210),
+        ({"max_power_limit": "100%"}, 580),
+    ):
+        world.reload(**site)
+        world.run(1)
+        assert gpu.setting.limit_w == limit_w
+
+
+@pytest.mark.parametrize("policy", [None, "steady"])
+def test_it_outlasts_a_reload_of_the_driver(world, gpu, policy):
+    if policy:
+        world.start_job("1", gpu, policy)
+    override(world, 400)
+    gpu.failing = {"read", "write"}
+    world.run(6)
+    gpu.failing, gpu.setting = set(), Setting(700)
+    world.run(2)
+    assert (gpu.setting.limit_w, world.node.gpus()[0].found_limit_w) == (400, 700)
+
+
+def test_one_that_changed_nothing_does_not_fight_someone_else(world, gpu):
+    gpu.setting = Setting(400)
+    override(world, 400)
+    gpu.setting = Setting(500)
+    world.run(2)
+    assert (gpu.setting, world.node.gpus()[0].override) == (Setting(500), None)
+
+
+def test_it_keeps_no_ended_jobs_clock_ceiling_and_no_limit_in_a_dry_run_while_blind(world, gpu):
+    world.start_job("1", gpu, "steady")
+    override(world, 400)
+    gpu.failing = {"read"}
+    world.end_job("1")
+    assert gpu.setting == Setting(400)
+    set_dry_run(world, True)
+    world.run(1)
+    assert world.is_as_found
+
+
+@pytest.mark.parametrize("is_overridden", [False, True])
+def test_a_limit_that_someone_sets_on_a_shared_gpu_is_never_exceeded(world, gpu, is_overridden):
+    world.start_job("1", gpu, "observe")
+    world.start_job("2", gpu, "observe")
+    if is_overridden:
+        override(world, 300)
+    gpu.setting = Setting(450)
+    world.run(1)
+    override(world, 400, 5)
+    world.end_job("2")
+    gpu.asked.clear()
+    world.run(10)
+    assert limits_asked_w(gpu) == [450]
+    assert [who for who, *_ in changes(world)].count("someone else") == 1
+
+
+def test_a_write_that_fails_is_recorded_and_is_not_taken_for_someone_elses(world, gpu):
+    world.start_job("1", gpu, "steady")
+    world.start_job("2", gpu, "steady")
+    override(world, 400)
+    gpu.failing = {"write"}
+    override(world, 300)
+    world.end_job("2")
+    gpu.failing = set()
+    world.end_job("1")
+    assert world.is_as_found
+    assert changes(world)[-2:] == [("ada", 400, "unknown"), ("the daemon", 400, FOUND_W)]
+
+
+def test_an_operator_is_not_named_for_a_jobs_clock_ceiling_nor_a_job_for_a_dry_run(world, gpu):
+    override(world, 400, 5)
+    world.start_job("1", gpu, "steady")
+    world.end_job("1")
+    world.run(6)
+    world.start_job("2", gpu, "observe")
+    set_dry_run(world, True)
+    world.run(1)
+    world.acts[:] = [act for act in world.acts if not act[-1]]
+    assert changes(world) == [
+        ("ada", FOUND_W, 400),
+        ("job 1 (uid 1000, steady)", None, 1200),
+        ("the daemon", 1200, None),
+        ("the daemon", 400, FOUND_W),
+        ("job 2 (uid 1000, observe)", FOUND_W, 550),
+        ("the daemon", 550, FOUND_W),
+    ]
+
+
+@pytest.mark.parametrize("why", ["shared", "reset"])
+def test_a_job_that_is_not_steered_is_still_told_of_an_override(world, gpu, why):
+    world.start_job("1", gpu, "balanced", work("dense", 900))
+    world.start_job("2", gpu, "eco") if why == "shared" else world.node.reset()
+    override(world, 220, 60)
+    world.run(70)
+    account = world.end_job("1")
+    assert "An administrator set its limit for 60 s" in " ".join(summary(account))
+    assert account.held_s.get("shared", 0) == pytest.approx(71 * (why == "shared"), abs=1)
+
+
+def test_a_dry_run_does_not_say_that_an_administrator_set_the_limit(world, gpu):
+    world.reload(dry_run=True, max_power_limit="100%")
+    world.start_job("1", gpu, "observe")
+    override(world, 700)
+    assert "override" not in world.end_job("1").held_s
+
+
+def test_a_job_that_outlives_a_dry_run_untraced_keeps_its_budget(world, gpu):
+    world.reload(dry_run=True, max_power_limit="100%")
+    world.start_job("1", gpu, "balanced")
+    device = Device(gpu.setting, "1", has_probe=False)
+    machine = gpu.machine = Machine(work("dense", 600), [device], world.clock.now_s)
+    world.run(100)
+    world.reload(dry_run=False)
+    while not machine.is_done:
+        world.run(1)
+    assert gpu.asked
+    assert not is_over_budget(machine.elapsed_s, 600, 0.05)
+    assert "by the SM clock" in " ".join(summary(world.end_job("1")))

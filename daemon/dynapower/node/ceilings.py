@@ -5,8 +5,6 @@ from dynapower.control.governor import Conditions
 from dynapower.control.thermal import ThermalGuard
 from dynapower.gpu.interface import GpuInfo, Reading
 from dynapower.node.holds import overruled
-from dynapower.node.orders import Override
-from dynapower.node.overriding import decision_of
 from dynapower.node.steering import Bounds
 from dynapower.node.tenancy import Tenancy
 
@@ -44,14 +42,17 @@ class Ceilings:
         bounds: Bounds,
         controller: Controller,
         seen: Observation,
-        override: Override | None,
+        override: Decision | None,
     ) -> Decision:
         """The decision always names its limit. Sets the hold, if any, that overruled the policy."""
         terms, pacing, hold = tenancy.terms, tenancy.pacing, tenancy.asked_hold
         if seen.now_s >= pacing.hurries_at_s:
             pacing.look(seen.now_s)
         most_c, enforced_w, haste = terms.max_temperature_c, self._enforced_w, pacing.haste
-        top_w = bounds.site_w if override or haste == "deadline" else bounds.ceiling_w
+        top_w = bounds.site_w if haste == "deadline" else bounds.ceiling_w
+        floor_w = bounds.floor_w
+        if override and override.limit_w:  # the site's bounds may have changed since the job began
+            floor_w, top_w = 0.0, max(bounds.site_w, override.limit_w)
         self._is_guarded |= most_c is not None
         cool_w = self._guard.ceiling_w(most_c, top_w) if most_c else None
         is_paced = pacing.pacer and pacing.pacer.pace.limit_w
@@ -61,11 +62,9 @@ class Ceilings:
         if hold or haste or pacing.pacer:
             decision, hold = overruled(decision, tenancy, bounds)
         if override:
-            decision = decision_of(override, bounds)._replace(
-                clock_mhz=decision.clock_mhz, phase=decision.phase
-            )
+            decision = override._replace(clock_mhz=decision.clock_mhz, phase=decision.phase)
             hold = "suspended" if hold == "suspended" else "override"
-        limit_w = min(max(decision.limit_w or top_w, bounds.floor_w), top_w)
+        limit_w = min(max(decision.limit_w or top_w, floor_w), top_w)
         if enforced_w and enforced_w < limit_w - 1 and not (tenancy.asked_hold or override):
             reason = f"Not steered: firmware or the BMC holds the GPU to {enforced_w:.0f} W."
             limit_w, hold = limit_w if terms.is_bound else top_w, "enforced"

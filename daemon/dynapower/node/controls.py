@@ -6,6 +6,8 @@ from dynapower.errors import DynaPowerError
 from dynapower.gpu.interface import Gpu, GpuError, GpuRefusal
 from dynapower.records.journal import Entry, Journal
 
+UNKNOWN = "unknown"
+
 
 def is_same(first_w: float | None, second_w: float | None) -> bool:
     return first_w is not None and second_w is not None and abs(first_w - second_w) <= 0.5
@@ -15,8 +17,8 @@ class Change(NamedTuple):
     """In the audit log's words."""
 
     what: str
-    before: float | None
-    after: float | None
+    before: float | str | None
+    after: float | str | None
 
 
 class Controls:
@@ -28,6 +30,7 @@ class Controls:
         self.changes = 0
         # For the owner to take, and write into the audit log.
         self.made: list[Change] = []
+        self._has_failed = False
 
     @property
     def found_limit_w(self) -> float | None:
@@ -50,12 +53,11 @@ class Controls:
         found_w = self.found_limit_w or current_w
         self._promise(self._entry._replace(found_limit_w=found_w, our_limits_w=(current_w, watts)))
         try:
-            self._gpu.set_limit(watts)
+            self._write_limit(watts, current_w)
         except GpuError:
             # The driver may have set some other value. Whatever is there is ours to undo.
             self._note(self._entry._replace(our_limits_w=()))
             raise
-        self._count(Change("power_limit", current_w, watts))
 
     def set_clock_ceiling(self, mhz: int | None) -> None:
         if mhz is None:
@@ -109,14 +111,25 @@ class Controls:
 
     def _put_limit_back(self, current_w: float | None) -> None:
         assert self.found_limit_w is not None
-        self._gpu.set_limit(self.found_limit_w)
-        self._count(Change("power_limit", current_w, self.found_limit_w))
+        self._write_limit(self.found_limit_w, current_w)
         self.disown_limit()
+
+    def _write_limit(self, watts: float, current_w: float | None) -> None:
+        try:
+            self._gpu.set_limit(watts)
+        except GpuError as error:
+            # It may have taken effect. Only the first of a run is noted, since retries go on.
+            if not (self._has_failed or isinstance(error, GpuRefusal)):
+                self._has_failed = True
+                self.made.append(Change("power_limit", current_w or UNKNOWN, UNKNOWN))
+            raise
+        self._has_failed = False
+        self._count(Change("power_limit", current_w or UNKNOWN, watts))
 
     def _lift_clock_ceiling(self) -> None:
         if self._entry.has_clock_ceiling:
             self._gpu.set_clock_ceiling(None)
-            self._count(Change("clock_ceiling", self.clock_mhz, None))
+            self._count(Change("clock_ceiling", self.clock_mhz or UNKNOWN, None))
             self.disown_clock_ceiling()
 
     def _count(self, change: Change) -> None:

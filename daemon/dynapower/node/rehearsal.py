@@ -19,7 +19,7 @@ class Rehearsal:
         self._info, self._audit = info, audit
         # None for as found, and for a governor's limit, which only trying it would show.
         self.limit_w: float | None = None
-        self._noted: Decision | None = None
+        self.noted: Decision | None = None
         self._noted_s, self._who, self._found_w = -math.inf, "", 0.0
 
     def instead_of(
@@ -35,21 +35,21 @@ class Rehearsal:
         else:
             would = decision._replace(reason=f"It would decide: {decision.reason}")
         self.limit_w = would.limit_w
-        is_new = self._noted is None or who != self._who
-        if is_new or (would != self._noted and now_s - self._noted_s >= NOTE_EVERY_S):
+        is_new = self.noted is None or who != self._who
+        if is_new or (would != self.noted and now_s - self._noted_s >= NOTE_EVERY_S):
             self._noted_s, self._who, self._found_w = now_s, who, bounds.found_w
             self._note(would)
-            self._noted = would
+            self.noted = would
         reason = f"Left as found, in a dry run. {would.reason}"
         return Decision(bounds.found_w, "dry_run", reason, phase=decision.phase)
 
     def end(self) -> None:
-        if self._noted:
+        if self.noted:
             self._note(Decision(self._found_w, "idle", "It would be put back as it was found."))
-        self._noted = self.limit_w = None
+        self.noted = self.limit_w = None
 
     def _note(self, would: Decision) -> None:
-        before, uuid = self._noted or Decision(self._found_w, "idle", ""), self._info.uuid
+        before, uuid = self.noted or Decision(self._found_w, "idle", ""), self._info.uuid
         log.info("dry run: GPU %d, for %s: %s", self._info.index, self._who, would.reason)
         changes = [("power_limit", before.limit_w, would.limit_w)]
         if before.clock_mhz != would.clock_mhz:

@@ -135,6 +135,8 @@ class Tenancy:
         # What the node has seen of the job, and what holds at this tick.
         self.asked_hold = hold
         self.hold: Hold | None = None
+        # It is not steered, and an override holds its GPU all the same.
+        self.is_overridden = False
         self.phase, self.is_expectant = earlier.phase, False
         absent_s = max(0.0, now_s - earlier.at_s)
         self._started_s = now_s - absent_s - earlier.seconds
@@ -278,6 +280,8 @@ class Tenancy:
         self._top_mhz = max(self._top_mhz, clock_mhz or 0.0)
         if self.hold:
             self._held_s[self.hold] = self._held_s.get(self.hold, 0.0) + seconds
+        if self.is_overridden:
+            self._held_s["override"] = self._held_s.get("override", 0.0) + seconds
         if self.hold == "thermal" and clock_mhz:
             self._heat_lost_s += seconds * (1 - clock_mhz / self._top_mhz)
         if self._phases.phase:
