@@ -42,16 +42,11 @@ def snapshot(folder):
     return {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
 
 
-def only(name, files):
-    return {each: files[each] for each in files if each.startswith(name)}
-
-
 def refusal(site, *command):
-    """Checks that the file is untouched, and gives its last words."""
+    """Checks that it changes nothing in the folder, and gives its last words."""
     before = snapshot(site.folder / "state")
     done = site.run(*command, "--config", site.config)
-    refused = re.search(r"(\w+\.db) has format 99", done.stderr)[1]
-    assert snapshot(site.folder / "state").items() >= only(refused, before).items()
+    assert snapshot(site.folder / "state") == before
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     assert "untouched: install the newer DynaPower again" in done.stderr
@@ -112,6 +107,13 @@ def test_each_command_refuses_and_its_cure_puts_the_gpus_back(site, rig, ending)
     assert site.stop() == 0
     assert rig.limits_w == AS_FOUND
     assert snapshot(state / "newer") == newer
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_daemon_that_refuses_one_file_makes_no_other(site, name):
+    KINDS[name](site.folder / "state" / name).close()
+    upgrade(site.folder / "state" / name, "killed")
+    assert f"{name} has format 99" in refusal(site, "dynapower", "daemon")
 
 
 def test_a_reset_needs_only_the_journal(site, rig):

@@ -48,6 +48,7 @@ def reset(
     socket, folders = (None, [state_dir]) if state_dir else _places(config_path(config))
     results = []
     for folder in folders:
+        Journal.refuse_if_not_ours(folder / JOURNAL_FILE)  # before the audit log is opened
         try:
             with holding(folder), recording(folder) as audit:
                 results += _restore_from(folder / JOURNAL_FILE, audit)

@@ -26,6 +26,10 @@ class Records:
         with ExitStack() as stack:
             if folder:
                 stack.enter_context(serving_from(folder))
+                # Before any is made or upgraded, so that a refusal leaves the folder as it was.
+                Journal.refuse_if_not_ours(folder / JOURNAL_FILE)
+                JobBook.refuse_if_not_ours(folder / JOBS_FILE)
+                ModelStore.refuse_if_not_ours(folder / STORE_FILE)
             self.journal = stack.enter_context(Journal(folder and folder / JOURNAL_FILE))
             self.jobs = stack.enter_context(JobBook(folder and folder / JOBS_FILE, must_go_on=True))
             self.store = stack.enter_context(

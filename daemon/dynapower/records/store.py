@@ -49,6 +49,7 @@ class ModelStore(Database):
     WHAT = "model store"
     APPLICATION_ID = 0x44504D53
     VERSION = 2
+    IF_MOVED = "To keep its models, export them with the newer one first"
     SCHEMA = f"""
         {_OWNED_TABLES.format("")};
         CREATE TABLE untraced (uid INTEGER, work TEXT, since_s REAL, PRIMARY KEY (uid, work))
