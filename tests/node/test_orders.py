@@ -349,3 +349,12 @@ def test_a_job_that_outlives_a_dry_run_untraced_keeps_its_budget(world, gpu):
     assert gpu.asked
     assert not is_over_budget(machine.elapsed_s, 600, 0.05)
     assert "by the SM clock" in " ".join(summary(world.end_job("1")))
+
+
+def test_a_newer_versions_overrides_are_left_untouched(world, gpu):
+    world.stop_daemon()
+    stored = world.folder / "state/overrides.json"
+    stored.write_text('{"version": 2}')
+    world.start_daemon()
+    override(world, 400)
+    assert (gpu.setting.limit_w, stored.read_text()) == (400, '{"version": 2}')

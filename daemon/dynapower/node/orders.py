@@ -99,7 +99,9 @@ class Orders:
         try:
             stored = json.loads(self._path.read_bytes())
             if stored["version"] != VERSION:
-                raise ValueError("it is from a newer version")
+                path, self._path = self._path, None
+                log.error("%s is from a newer version. It is neither read nor written", path)
+                return {}
             if stored["boot_id"] == boot.BOOT_ID:
                 return _shifted(_STORED.validate_python(stored["overrides"]), self._clock.booted_s)
         except FileNotFoundError:
