@@ -5,8 +5,9 @@ SLURM_PREFIX ?= $(or $(patsubst %/bin/sbatch,%,$(realpath $(shell command -v sba
 LIBDIR ?= /usr/local/lib/slurm
 # With PLUGSTACK= the line is only printed.
 PLUGSTACK ?= $(dir $(firstword $(SLURM_CONF) $(wildcard $(SLURM_PREFIX)/etc/slurm.conf) /etc/slurm/))plugstack.conf
-# That of the installation which holds this folder.
-HOOK ?= $(firstword $(wildcard $(abspath ../../../../bin/dynapower-hook)) /opt/dynapower/bin/dynapower-hook)
+# That of the installation which holds this folder. A version's own would go when it is pruned.
+OWN_BIN := $(abspath ../../../../$(if $(wildcard ../../../../.installed),../../)bin)
+HOOK ?= $(firstword $(wildcard $(OWN_BIN)/dynapower-hook) /opt/dynapower/bin/dynapower-hook)
 PLUGIN ?= spank_dynapower.so
 
 FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -Wall -Wextra -Wformat=2 -Wno-unused-parameter \

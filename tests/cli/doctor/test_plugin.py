@@ -83,6 +83,14 @@ def test_a_wrong_line_is_named(stack, lines, level, text):
     assert text in stack(*lines).of("plugin", level)
 
 
+def test_a_hook_in_a_versions_folder_is_warned_of(stack, patient, site, monkeypatch):
+    monkeypatch.setattr("dynapower.cli.doctor.checks.plugin.PREFIX", site.folder)
+    programs = site.folder / "versions/1.0-0123abcd/bin"
+    programs.mkdir(parents=True)
+    report = stack(f"optional {{ours}} hook={patient.script(programs / 'dynapower-hook')}")
+    assert f"Put hook={site.folder}/bin/dynapower-hook on" in report.of("plugin", "warning")
+
+
 def test_one_for_another_release_does_not_stand_in_for_the_task_hooks(stack, patient):
     patient.program("slurmd", "echo slurm 24.11.5")
     patient.slurm_says(**NO_TASK_HOOKS)

@@ -53,10 +53,12 @@ def _of_reach(survey: Survey, plugin: Plugin) -> Iterator[Finding]:
     yield from barrier("the plugin", plugin.path, "r")
     line = f"its line in {plugin.listed_in}"
     hook = plugin.setting("hook", USUAL_HOOK)
+    cure = f"Put hook={Path(PREFIX, 'bin/dynapower-hook')} on {line}."
     if os.path.lexists(hook):
         yield from open_to_owners(hook, interpreter_of(hook))
+        if hook.is_relative_to(PREFIX / "versions"):
+            yield warning(f"The plugin's {hook} will be deleted after an upgrade.", cure)
     else:
-        cure = f"Put hook={Path(PREFIX, 'bin/dynapower-hook')} on {line}."
         yield fault(f"The plugin's {hook} is missing, so no job's kernels are seen.", cure)
     called, socket = plugin.setting("socket", SOCKET), survey.daemon and survey.daemon.socket
     if socket and os.path.realpath(called) != os.path.realpath(socket):
