@@ -243,6 +243,23 @@ def test_each_refusal_names_its_cure_and_installs_nothing(machine, wheels, folde
     assert list(folder.glob("**/versions/*")) == []
 
 
+def test_a_mistaken_prefix_or_root_costs_nobody_their_files(machine, wheels):
+    prefix = machine.prefix
+    theirs = [prefix / "thesis.tex", prefix / "versions/2.1/a", prefix / "versions/3/.installed"]
+    for path in (*theirs, prefix / "versions/1.0-0123abcd/unfinished"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    prefix.chmod(0o700)
+    assert "chmod o+x" in machine.install(wheels, status=1)
+    for action in ("prune", "remove"):
+        assert machine.install(wheels, action) == "Nothing to do.\n"
+    assert {path for path in prefix.rglob("*") if path.is_file()} == set(theirs)
+    assert stat.S_IMODE(prefix.stat().st_mode) == 0o700
+    (prefix / "current").symlink_to("versions/2.1")
+    assert "is not DynaPower's" in machine.install(wheels, "remove", status=1)
+    assert "Leave out --root" in machine.install(wheels, "list", "--root", "/", status=1)
+
+
 def test_make_wheels_refuses_bad_settings_and_a_folder_of_other_files(folder):
     (folder / "thesis.tex").touch()
     script = (sys.executable, ROOT / "deploy/offline/make_wheels.py", folder)

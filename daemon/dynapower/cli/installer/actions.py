@@ -35,9 +35,7 @@ def add(layout: Layout, wheels: Wheels, named_python: str | None) -> Outcome:
         return Outcome(False, name, [f"{name} is installed already."])
     wheels.check_content()
     layout.delete_unfinished()
-    layout.versions.mkdir(exist_ok=True)
-    for folder in (layout.prefix, layout.versions):
-        folder.chmod(0o755)
+    layout.make_room()
     for finding in barrier("DynaPower", layout.versions, "x"):
         raise DynaPowerError(f"{finding.text} {finding.cure}")
     try:

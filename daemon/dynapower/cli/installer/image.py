@@ -16,6 +16,9 @@ mount -t proc none "$0/proc" && mount --rbind /dev "$0/dev" && exec chroot "$0" 
 
 
 def run_inside(root: Path, wheels: Wheels, arguments: list[str]) -> int:
+    # The running daemon and jobs would be out of sight, and their versions taken for unused.
+    if root.exists() and root.samefile("/"):
+        raise DynaPowerError(f"{root} is this machine's own root, and no image. Leave out --root")
     for needed in ("usr/bin", "tmp", "proc", "dev"):
         if not (root / needed).is_dir() or (root / needed).is_symlink():
             raise DynaPowerError(f"{root} has no folder {needed}. Give the root of a whole system")

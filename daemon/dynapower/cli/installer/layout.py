@@ -12,6 +12,7 @@ Links are relative, and the prefix itself is never replaced, since containers ha
 import ctypes
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +22,12 @@ from dynapower.errors import DynaPowerError
 
 # Written last, and deleted first. It is a copy of the wheels' manifest, which the role compares.
 _WHOLE = ".installed"
+# As `Wheels.name_with` gives it.
+_NAME = r"[0-9][^/-]*-[0-9a-f]{8}"
 _FRONT = ("bin", "share")
+# Where each link of ours may lead.
+_LINKS = {front: f"current/{front}" for front in _FRONT}
+_LINKS |= dict.fromkeys(("current", "previous"), f"versions/{_NAME}")
 # What else a virtual environment made at the prefix itself has.
 _PLAIN = ("pyvenv.cfg", "lib", "lib64", "include", ".gitignore")
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -47,8 +53,8 @@ class Layout:
 
     def names(self) -> list[str]:
         """Oldest first."""
-        marks = sorted(self.versions.glob(f"*/{_WHOLE}"), key=lambda mark: mark.stat().st_mtime_ns)
-        return [mark.parent.name for mark in marks]
+        marks = [folder / _WHOLE for folder in self._folders() if (folder / _WHOLE).exists()]
+        return [mark.parent.name for mark in sorted(marks, key=lambda m: m.stat().st_mtime_ns)]
 
     def linked(self, link: str) -> str | None:
         path = self.prefix / link
@@ -63,12 +69,22 @@ class Layout:
         is_plain = self.has_plain and any(self.prefix.glob("lib/*/site-packages/dynapower*"))
         if self.has_plain and not is_plain:
             raise DynaPowerError(f"{self.prefix} is another program's. Give another --prefix")
-        for path in (self.prefix / name for name in (*_FRONT, "current", "previous")):
-            is_link = path.is_symlink() and path.readlink().parts[0] in ("current", "versions")
+        for name, target in _LINKS.items():
+            path = self.prefix / name
+            is_link = path.is_symlink() and re.fullmatch(target, str(path.readlink()))
             if os.path.lexists(path) and not is_link and not is_plain:
                 raise DynaPowerError(
                     f"{path} is not DynaPower's. Move it away, or give another --prefix"
                 )
+
+    def make_room(self) -> None:
+        """Job owners need a way in. A prefix with others' files, such as /tmp, keeps its mode."""
+        ours = {".lock", self.versions.name, *_LINKS, *_PLAIN}
+        if {path.name for path in self.prefix.iterdir()} <= ours:
+            self.prefix.chmod(0o755)
+        self.versions.mkdir(exist_ok=True)
+        if set(self.versions.iterdir()) == set(self._folders()):
+            self.versions.chmod(0o755)
 
     def mark_whole(self, name: str, manifest: Path) -> None:
         shutil.copyfile(manifest, self.versions / name / _WHOLE)
@@ -100,9 +116,13 @@ class Layout:
             _delete(self.prefix / name)
 
     def delete_unfinished(self) -> None:
-        for folder in self.versions.glob("*"):
+        for folder in self._folders():
             if not (folder / _WHOLE).exists() and folder.name != self.linked("current"):
                 _delete(folder)
+
+    def _folders(self) -> list[Path]:
+        """Whatever else is in `versions` is not ours to list or delete."""
+        return [path for path in self.versions.glob("*") if re.fullmatch(_NAME, path.name)]
 
     def _point(self, name: str, target: str) -> bool:
         link, draft = self.prefix / name, self.prefix / f".{name}.new"
