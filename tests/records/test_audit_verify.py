@@ -8,16 +8,19 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
+from dynapower.cli.audit import app
+from dynapower.records import audit_witness
 from dynapower.records.audit import Audit
 from dynapower.records.audit_format import newest_file, rotated_files
 from dynapower.records.audit_verify import verify
-from dynapower.records.audit_witness import Sighting
+from dynapower.records.audit_witness import Sighting, Witness
 from tests.support.audit import change_limits, faults, reseal
 
 
-def grow(state_dir, rounds):
-    with Audit(state_dir) as audit:
+def grow(state_dir, rounds, **options):
+    with Audit(state_dir, **options) as audit:
         audit.most_bytes = 20_000
         for _ in range(rounds):
             change_limits(audit, 3)
@@ -141,3 +144,38 @@ def test_a_forged_rotation_shows_against_the_journal(copy):
     assert "knows of no rotation" in faults(copy, [Sighting(head, 1e9)])[0].text
     assert faults(copy, [Sighting(head, 1e9), head_of(copy, at_s=1e9, kept_from=kept["seq"])]) == []
     assert "older than all" in verify(copy / "audit", [Sighting(head)])[1].notes[0].text
+
+
+@pytest.fixture
+def journal(monkeypatch):
+    heard = []
+
+    def tell_head(_, head, _remark="", kept_from=0):
+        heard.append(Sighting(head, 1e9, kept_from=kept_from))
+
+    monkeypatch.setattr(Witness, "tell_head", tell_head)
+    return heard
+
+
+def test_a_rotation_while_verify_runs_is_no_fault(tmp_path, journal, monkeypatch):
+    rounds = [40]
+
+    def testimony(*_):
+        so_far = list(journal)
+        if rounds:
+            grow(tmp_path, rounds.pop(), is_witnessed=True)
+        return audit_witness.Testimony(so_far)
+
+    grow(tmp_path, 40, is_witnessed=True)
+    monkeypatch.setattr(audit_witness, "testimony", testimony)
+    done = CliRunner().invoke(app, ["verify", "--state-dir", str(tmp_path)])
+    assert (done.exit_code, done.stdout.splitlines()[-1]) == (0, "No fault.")
+
+
+def test_the_next_daemon_tells_the_head_that_a_killed_one_did_not(copy, journal):
+    now_s = 1e9
+    audit = Audit(copy, lambda: now_s, is_witnessed=True)
+    audit.most_bytes = 40_000
+    now_s += 61
+    audit.retry()
+    assert [each.head for each in journal] == [head_of(copy).head]

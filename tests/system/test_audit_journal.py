@@ -106,7 +106,7 @@ def test_the_journal_shows_truncation_deletion_and_rewriting(site, inside, folde
     outcome = json.loads(verify("--json"))
     assert (outcome["is_intact"], outcome["is_witnessed"], outcome["warnings"]) == (True, True, [])
     acts, limits, _ = outcome["logs"]
-    assert (acts["head"], acts["heads_matched"]) == (head, 3)
+    assert (acts["head"], acts["vouched_seq"]) == (head, 4)
     assert limits["first_seq"] > 1
     assert limits["head"].split(":")[2] == str(limits["vouched_seq"])
 
@@ -123,6 +123,11 @@ def test_the_journal_shows_truncation_deletion_and_rewriting(site, inside, folde
 
     shutil.rmtree(audit)
     assert verify().count("the log was deleted or replaced") == 2
+
+    (folder / "decoy").mkdir()
+    audit.symlink_to(folder / "decoy")
+    assert verify().count("the log was deleted or replaced") == 2
+    audit.unlink()
 
     # As on a diskless node, whose log starts afresh.
     afresh = inside("sh", "-c", "sleep 1; date +%FT%T").stdout.strip()

@@ -35,7 +35,7 @@ StateDir = Annotated[
 ]
 MOST_SHOWN = 100_000
 _WHEN = "7d or 90min ago, 2030-01-31, 2030-01-31T08:00, or boot."
-_UNITS = {"power_limit": " W", "clock_ceiling": " MHz"}
+_UNITS = {"power_limit": " W", "clock_ceiling": " MHz", "override": " W"}
 
 
 @app.command()
@@ -107,9 +107,12 @@ def verify(
             raise DynaPowerError(f"--head: {printable(text, 120)!r} is not a head. {cure}")
         given.append(Sighting(head))
     folder = _folder(config, state_dir)
-    told = testimony(folder, _moment("--since", since))
-    verdicts = audit_verify.verify(folder, [*told.sightings, *given])
-    faults = sum(each.fault_count for each in verdicts)
+    # A rotation just after the journal is read looks like a removal, so a fault must show twice.
+    for _ in range(2):
+        told = testimony(folder, _moment("--since", since))
+        verdicts = audit_verify.verify(folder, [*told.sightings, *given])
+        if not (faults := sum(each.fault_count for each in verdicts)):
+            break
     if not (faults or told.lost or any(each.head for each in verdicts)):
         raise _no_log(folder)
     unseen = " and ".join(each.log for each in verdicts if each.head and not each.heads_matched)
@@ -119,7 +122,7 @@ def verify(
         why = f"There is no journal to compare with ({told.absence}). " if told.absence else ""
         warnings.append(
             f"{why}No head vouches for {unseen}, so truncation or a rewritten chain would not "
-            "show. Give one from a log server with --head."
+            "show. A running daemon logs one within a minute, or give one with --head."
         )
     if as_json:
         outcome = {"is_intact": not faults, "is_witnessed": is_witnessed, "warnings": warnings}

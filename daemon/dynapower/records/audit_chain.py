@@ -68,6 +68,8 @@ class Chain:
 
     def rotate(self, most_bytes: float, announce: Callable[[Head, int], None]) -> None:
         """If it is due. The new file says what is dropped, before that is deleted."""
+        if self._left is None:
+            self._catch_up()  # so that a head is told even of a log that gets no new entry
         sizes = {
             seq: path.stat().st_size for path, seq in rotated_files(self._folder, self._log).items()
         }

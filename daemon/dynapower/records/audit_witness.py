@@ -91,11 +91,12 @@ def testimony(folder: Path, since_s: float | None = None) -> Testimony:
         done = subprocess.run(command, capture_output=True, timeout=ASK_WITHIN_S, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:
         return Testimony([], absence=f"journalctl failed: {error}")
-    here, sightings, lost = _name_of(folder), [], 0
+    # Also by the name given, or a link put in the folder's place would disown the earlier heads.
+    here, sightings, lost = (_name_of(folder), printable(str(folder.absolute()), 4096)), [], 0
     for line in done.stdout.splitlines():
         with suppress(ValueError, TypeError, KeyError):
             said = json.loads(line)
-            is_from_here = said["DYNAPOWER_FOLDER"] == here
+            is_from_here = said["DYNAPOWER_FOLDER"] in here
             lost += int(said.get("DYNAPOWER_LOST", 0)) * is_from_here
             if head := parse_head(said["DYNAPOWER_HEAD"]):
                 at_s = int(said["__REALTIME_TIMESTAMP"]) / 1e6
