@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=/opt/dynapower/share/dynapower/policies/config.schema.json
 # /etc/dynapower/config.yaml. docs/policies.md lists every key.
-# Check it with `dynapower policy check`, and apply it with `systemctl reload dynapower`.
+# Check it with `dynapower policy check`, and apply it with `dynapower reload`.
 version: 1
 
 daemon:
