@@ -4,6 +4,7 @@ import pytest
 
 from dynapower.api import admission, directory, server, tcp
 from tests.api import harness
+from tests.support.manual import blocks
 from tests.support.needs import need_program
 
 
@@ -29,7 +30,7 @@ def api(unstarted):
 def _authority(tmp_path_factory):
     need_program("openssl")
     folder = tmp_path_factory.mktemp("authority")
-    (script,) = (each for each in harness.doc_blocks("security.md", "sh") if "openssl" in each)
+    (script,) = (each for each in blocks("security.md", "sh") if "openssl" in each)
     subprocess.run(["sh", "-ec", script], cwd=folder, check=True, capture_output=True)
     return harness.Authority(folder)
 

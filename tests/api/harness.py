@@ -5,7 +5,6 @@ tests/system/test_access.py has the real ones.
 """
 
 import os
-import re
 import socket
 import ssl
 import time
@@ -22,7 +21,6 @@ from dynapower.kernels.wire import Batch
 from dynapower.node.clock import Clock
 from dynapower.policy.config import load_config
 from dynapower.sockets import Peer
-from tests.support import needs
 from tests.support.fake_gpu import FakeGpu
 from tests.support.waiting import wait_for
 
@@ -45,11 +43,6 @@ def identify(uid, gid, names):
 
 def address_of(peer):
     return peer[0] if peer[0] == HERE else peer[0].replace("127.", "192.", 1)
-
-
-def doc_blocks(page, language):
-    text = (needs.ROOT / "docs" / page).read_text()
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 class Api:

@@ -13,7 +13,7 @@ from dynapower.records.audit import Audit
 from tests.cli.test_faults import fill, small_disk  # noqa: F401
 from tests.support.audit import entries, faults
 from tests.support.curves import SHAPES, as_csv
-from tests.support.needs import ROOT
+from tests.support.manual import blocks
 from tests.support.site import AS_FOUND, STEADY
 from tests.support.waiting import wait_for
 
@@ -200,8 +200,8 @@ def test_the_manuals_commands_work(site, week, folder):
     site.start()
     (head,) = entries(folder / "state", "start")
     chain = json.loads((folder / "state/audit/acts.jsonl").read_text().splitlines()[0])["chain"]
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/audit.md").read_text(), re.DOTALL)
-    lines = [line for block in blocks for line in block.splitlines() if "journalctl" not in line]
+    examples = blocks("audit.md", "sh")
+    lines = [line for block in examples for line in block.splitlines() if "journalctl" not in line]
     assert len(lines) >= 7
     for line in lines:
         line = re.sub(r"^(dynapower audit \w+)", rf"\1 --config {site.config}", line)

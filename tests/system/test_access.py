@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.api.harness import doc_blocks
+from tests.support.manual import blocks
 from tests.support.needs import need_program, need_root
 from tests.support.waiting import wait_for
 
@@ -70,7 +70,7 @@ def as_user(node, uid, method, route):
 
 
 def test_the_docs_commands_and_who_may_do_what(node, rig):
-    (keys,) = (yaml.safe_load(block)["daemon"] for block in doc_blocks("security.md", "yaml"))
+    (keys,) = (yaml.safe_load(block)["daemon"] for block in blocks("security.md", "yaml"))
     plain = {key: value for key, value in keys.items() if not key.startswith("tls")}
     node.configure(**plain)
     node.start()
@@ -81,8 +81,8 @@ def test_the_docs_commands_and_who_may_do_what(node, rig):
     assert "needs TLS" in curl(node, *write, "http://gpu01:9853/v1/pause")[1]["detail"]
 
     node.configure(**keys)
-    blocks = [*doc_blocks("security.md", "sh"), *doc_blocks("api.md", "sh")]
-    printed = shell(node, "\n".join(blocks), SLURM_JOB_ID="7")
+    examples = [*blocks("security.md", "sh"), *blocks("api.md", "sh")]
+    printed = shell(node, "\n".join(examples), SLURM_JOB_ID="7")
     for text in ('"who":"token ops from 10.0.0.5"', "dynapower_gpu_up", '"max_slowdown":0.03'):
         assert text in printed
     assert "token ops from 10.0.0.5 asks for a pause" in node.log.read_text()

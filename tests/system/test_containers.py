@@ -16,6 +16,7 @@ import pytest
 from dynapower.defaults import PROBE, SOCKET
 from tests.standins.build import CUPTI
 from tests.standins.rig import SITE_LIMIT_W, step, sweep_csv
+from tests.support.manual import blocks
 from tests.support.needs import ROOT, need_program, need_root
 from tests.support.site import AS_FOUND
 from tests.support.waiting import wait_for
@@ -34,8 +35,8 @@ BRIEFLY = f"replay 1 {step('brief', 3)}"
 
 
 def documented(words, image="IMAGE", program="PROGRAM"):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/containers.md").read_text(), re.DOTALL)
-    (block,) = (block for block in blocks if words in block)
+    examples = blocks("containers.md", "sh")
+    (block,) = (block for block in examples if words in block)
     return block.replace("IMAGE", str(image)).replace("PROGRAM", program)
 
 

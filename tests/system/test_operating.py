@@ -6,7 +6,7 @@ import subprocess
 
 from dynapower.api import tokens
 from tests.support.certificates import Authority
-from tests.support.needs import ROOT
+from tests.support.manual import blocks
 from tests.support.site import AS_FOUND, SCRIPTS, STEADY
 from tests.support.waiting import wait_for
 
@@ -18,8 +18,8 @@ FEATURES = f"{'x' * 150},h100"
 
 
 def documented(words):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/operating.md").read_text(), re.DOTALL)
-    (block,) = (block for block in blocks if words in block)
+    examples = blocks("operating.md", "sh")
+    (block,) = (block for block in examples if words in block)
     for theirs, ours in OURS.items():
         block = block.replace(theirs, ours)
     return block
